@@ -1,0 +1,106 @@
+//! The escapes of `log_format`, and JSON strings in valid UTF-8.
+
+mod plain;
+mod vector;
+
+use crate::output::Output;
+use plain::{copy_plain, is_plain};
+
+/// `log_format`'s `escape=` parameter.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Escape {
+    /// `"`, `\`, control characters and everything above `~` become `\xXX`.
+    Default,
+    /// JSON's escapes. Bytes above 127 pass unchecked, as in nginx.
+    Json,
+    None,
+}
+
+impl Escape {
+    #[inline(always)]
+    pub(crate) fn put(self, value: &[u8], out: &mut Output) -> Option<()> {
+        match self {
+            Self::Default => match put_plain::<b'~'>(value, out)? {
+                [] => Some(()),
+                rest => put_escaped::<b'~'>(rest, out, put_hex_escape),
+            },
+            Self::Json => match put_plain::<0xff>(value, out)? {
+                [] => Some(()),
+                rest => put_escaped::<0xff>(rest, out, put_json_escape),
+            },
+            Self::None => out.put(value),
+        }
+    }
+}
+
+/// A quoted JSON string. Each invalid UTF-8 sequence becomes U+FFFD.
+#[inline(always)]
+pub(crate) fn put_json_string(value: &[u8], out: &mut Output) -> Option<()> {
+    out.put(b"\"")?;
+    let rest = put_plain::<0x7f>(value, out)?;
+    if !rest.is_empty() {
+        put_repaired(rest, out)?;
+    }
+    out.put(b"\"")
+}
+
+#[inline(never)]
+fn put_repaired(value: &[u8], out: &mut Output) -> Option<()> {
+    for chunk in value.utf8_chunks() {
+        Escape::Json.put(chunk.valid().as_bytes(), out)?;
+        if !chunk.invalid().is_empty() {
+            out.put("\u{fffd}".as_bytes())?;
+        }
+    }
+    Some(())
+}
+
+/// Writes up to the first byte that needs escaping, and returns the value from there on.
+#[inline(always)]
+fn put_plain<'v, const LAST: u8>(value: &'v [u8], out: &mut Output) -> Option<&'v [u8]> {
+    let len = copy_plain::<LAST>(value, out.spare(value.len())?);
+    out.advance(len);
+    value.get(len..)
+}
+
+#[inline(never)]
+fn put_escaped<const LAST: u8>(
+    mut value: &[u8],
+    out: &mut Output,
+    put_escape: impl Fn(u8, &mut Output) -> Option<()>,
+) -> Option<()> {
+    while let Some((&byte, rest)) = value.split_first() {
+        if is_plain::<LAST>(byte) {
+            value = put_plain::<LAST>(value, out)?;
+        } else {
+            put_escape(byte, out)?;
+            value = rest;
+        }
+    }
+    Some(())
+}
+
+fn put_hex_escape(byte: u8, out: &mut Output) -> Option<()> {
+    let [high, low] = hex(byte);
+    out.put(&[b'\\', b'x', high, low])
+}
+
+fn put_json_escape(byte: u8, out: &mut Output) -> Option<()> {
+    let letter = match byte {
+        b'"' | b'\\' => byte,
+        b'\n' => b'n',
+        b'\r' => b'r',
+        b'\t' => b't',
+        0x08 => b'b',
+        0x0c => b'f',
+        _ => {
+            let [high, low] = hex(byte);
+            return out.put(&[b'\\', b'u', b'0', b'0', high, low]);
+        }
+    };
+    out.put(&[b'\\', letter])
+}
+
+fn hex(byte: u8) -> [u8; 2] {
+    [byte >> 4, byte & 15].map(|digit| b"0123456789ABCDEF"[usize::from(digit)])
+}

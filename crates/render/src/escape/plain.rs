@@ -1,0 +1,93 @@
+//! Copies a value and looks for bytes to escape in the same pass.
+//!
+//! `LAST` is the highest byte that may stay as it is.
+
+use super::vector::first_special;
+
+pub(super) fn is_plain<const LAST: u8>(byte: u8) -> bool {
+    (b' '..=LAST).contains(&byte) && byte != b'"' && byte != b'\\'
+}
+
+/// Copies at least the plain start of `from` and returns its length. `to` is as long as `from`.
+///
+/// Ends are covered by overlapping blocks, so nothing outside either slice is touched.
+#[inline(always)]
+pub(super) fn copy_plain<const LAST: u8>(from: &[u8], to: &mut [u8]) -> usize {
+    let to = &mut to[..from.len()];
+    match from.len() {
+        16.. => copy_blocks::<LAST>(from, to),
+        8.. => copy_ends::<LAST, 8>(from, to),
+        4.. => copy_ends::<LAST, 4>(from, to),
+        _ => copy_bytes::<LAST>(from, to),
+    }
+}
+
+#[inline(always)]
+fn copy_blocks<const LAST: u8>(from: &[u8], to: &mut [u8]) -> usize {
+    let blocks = from.as_chunks::<16>().0.iter().zip(to.as_chunks_mut::<16>().0);
+    for (index, (block, target)) in blocks.enumerate() {
+        *target = *block;
+        if let Some(at) = first_special::<LAST>(*block) {
+            return index * 16 + at;
+        }
+    }
+    let start = from.len() - 16;
+    let mut block = [0; 16];
+    block.copy_from_slice(&from[start..]);
+    to[start..].copy_from_slice(&block);
+    start + first_special::<LAST>(block).unwrap_or(16)
+}
+
+/// For `N` to `2 * N` bytes: the first and the last `N` make one block.
+#[inline(always)]
+fn copy_ends<const LAST: u8, const N: usize>(from: &[u8], to: &mut [u8]) -> usize {
+    let start = from.len() - N;
+    to[..N].copy_from_slice(&from[..N]);
+    to[start..].copy_from_slice(&from[start..]);
+    let mut block = [b' '; 16];
+    block[..N].copy_from_slice(&from[..N]);
+    block[N..2 * N].copy_from_slice(&from[start..]);
+    match first_special::<LAST>(block) {
+        None => from.len(),
+        Some(at) if at < N => at,
+        Some(at) => start + at - N,
+    }
+}
+
+#[inline(always)]
+fn copy_bytes<const LAST: u8>(from: &[u8], to: &mut [u8]) -> usize {
+    for (at, (&byte, target)) in from.iter().zip(to).enumerate() {
+        if !is_plain::<LAST>(byte) {
+            return at;
+        }
+        *target = byte;
+    }
+    from.len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check<const LAST: u8>() {
+        for len in 1..=50 {
+            for at in 0..len {
+                for byte in 0..=255 {
+                    let mut from: Vec<u8> = (b'a'..=b'z').cycle().take(len).collect();
+                    from[at] = byte;
+                    let (mut fast, mut simple) = (vec![0; len], vec![0; len]);
+                    let plain = copy_bytes::<LAST>(&from, &mut simple);
+                    assert_eq!(copy_plain::<LAST>(&from, &mut fast), plain, "{from:?}");
+                    assert_eq!(fast[..plain], simple[..plain]);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn blocks_agree_with_bytes_for_every_byte_position_and_length() {
+        check::<b'~'>();
+        check::<0x7f>();
+        check::<0xff>();
+    }
+}

@@ -1,0 +1,62 @@
+//! JSON objects that are valid whatever their variables hold.
+
+mod builder;
+mod number;
+mod validate;
+mod value;
+
+pub use builder::JsonBuilder;
+pub use value::FieldType;
+
+use crate::output::{Literal, Output};
+use crate::{Template, Variables};
+use value::Encoding;
+
+/// An object flattened to its values and the punctuation between them.
+pub(crate) struct Object<V> {
+    fields: Vec<Field<V>>,
+    end: Literal,
+}
+
+struct Field<V> {
+    before: Literal,
+    source: Source<V>,
+    encoding: Encoding,
+}
+
+enum Source<V> {
+    /// Encoded from where it lies, and `null` when not set.
+    Variable(V),
+    /// Joined first: a character or a number may span two pieces.
+    Text(Template<V>),
+}
+
+impl<V: Copy> Object<V> {
+    #[inline(always)]
+    pub fn put(&self, variables: &impl Variables<V>, out: &mut Output) -> Option<()> {
+        let mut scratch = [0; _];
+        for Field { before, source, encoding } in &self.fields {
+            out.put_literal(before)?;
+            match source {
+                Source::Variable(variable) => match variables.get(*variable, &mut scratch) {
+                    Some(value) => encoding.put(value, out)?,
+                    None => out.put(b"null")?,
+                },
+                Source::Text(text) => put_joined(text, encoding, variables, out)?,
+            }
+        }
+        out.put_literal(&self.end)
+    }
+}
+
+#[inline(never)]
+fn put_joined<V: Copy>(
+    text: &Template<V>,
+    encoding: &Encoding,
+    variables: &impl Variables<V>,
+    out: &mut Output,
+) -> Option<()> {
+    let start = out.len();
+    text.put_prefix(variables, encoding.bytes_needed(), out)?;
+    out.rewrite(start, |value, out| encoding.put(value, out))
+}

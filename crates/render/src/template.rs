@@ -1,0 +1,120 @@
+//! Text with `$variables`, in nginx's syntax.
+
+use crate::Variables;
+use crate::output::{Literal, Output};
+
+/// Alternating constant text and variables.
+pub struct Template<V> {
+    /// Each variable with the text before it.
+    pub(crate) parts: Vec<(Literal, V)>,
+    pub(crate) end: Literal,
+}
+
+/// nginx reads `$1st` differently in its two template languages.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Syntax {
+    /// `log_format`: the variable `1st`.
+    LogFormat,
+    /// Everywhere else: the capture `1`, then `st`.
+    Script,
+}
+
+impl<V: Copy> Template<V> {
+    /// Joins `strings`; a variable's name ends with its string. `resolve` is given each name.
+    pub fn parse(
+        strings: &[&[u8]],
+        syntax: Syntax,
+        mut resolve: impl FnMut(&[u8]) -> Result<V, String>,
+    ) -> Result<Self, String> {
+        let mut parts = Vec::new();
+        let mut text = Vec::new();
+        for &string in strings {
+            let mut rest = string;
+            while let Some(dollar) = rest.iter().position(|&byte| byte == b'$') {
+                text.extend_from_slice(&rest[..dollar]);
+                let (name, after) = split_name(&rest[dollar + 1..], syntax).ok_or_else(|| {
+                    let string = string.escape_ascii();
+                    format!("invalid variable in \"{string}\", expected $name or ${{name}}")
+                })?;
+                parts.push((Literal::new(&text), resolve(name)?));
+                text.clear();
+                rest = after;
+            }
+            text.extend_from_slice(rest);
+        }
+        Ok(Self { parts, end: Literal::new(&text) })
+    }
+
+    /// The text, when there is no variable in it.
+    pub fn as_literal(&self) -> Option<&[u8]> {
+        self.parts.is_empty().then(|| self.end.bytes())
+    }
+
+    /// Writes the value unescaped and returns its length. A variable that is not set is empty.
+    pub fn render(&self, variables: &impl Variables<V>, buffer: &mut [u8]) -> Option<usize> {
+        let mut out = Output::new(buffer);
+        self.try_for_each_piece(variables, |piece| out.put(piece))?;
+        Some(out.len())
+    }
+
+    /// As much of the value as fits in `buffer`.
+    pub fn prefix<'a>(&self, variables: &impl Variables<V>, buffer: &'a mut [u8]) -> &'a [u8] {
+        let limit = buffer.len();
+        let mut out = Output::new(buffer);
+        self.put_prefix(variables, limit, &mut out);
+        let len = out.len();
+        &buffer[..len]
+    }
+
+    /// nginx's rule for conditions: anything but the empty string and `0` is true.
+    pub fn is_true(&self, variables: &impl Variables<V>) -> bool {
+        !matches!(self.prefix(variables, &mut [0; 2]), b"" | b"0")
+    }
+
+    /// The variable, when there is nothing else.
+    pub(crate) fn as_variable(&self) -> Option<V> {
+        match (&self.parts[..], self.end.bytes()) {
+            ([(before, variable)], b"") if before.bytes().is_empty() => Some(*variable),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn put_prefix(
+        &self,
+        variables: &impl Variables<V>,
+        mut limit: usize,
+        out: &mut Output,
+    ) -> Option<()> {
+        self.try_for_each_piece(variables, |piece| {
+            let piece = &piece[..piece.len().min(limit)];
+            limit -= piece.len();
+            out.put(piece)
+        })
+    }
+
+    fn try_for_each_piece(
+        &self,
+        variables: &impl Variables<V>,
+        mut visit: impl FnMut(&[u8]) -> Option<()>,
+    ) -> Option<()> {
+        let mut scratch = [0; _];
+        for (before, variable) in &self.parts {
+            visit(before.bytes())?;
+            visit(variables.get(*variable, &mut scratch).unwrap_or_default())?;
+        }
+        visit(self.end.bytes())
+    }
+}
+
+/// Splits what follows a `$` into the variable's name and the rest.
+fn split_name(text: &[u8], syntax: Syntax) -> Option<(&[u8], &[u8])> {
+    if syntax == Syntax::Script && matches!(text.first(), Some(b'1'..=b'9')) {
+        return Some(text.split_at(1));
+    }
+    let braced = text.strip_prefix(b"{");
+    let text = braced.unwrap_or(text);
+    let len = text.iter().take_while(|&&byte| byte.is_ascii_alphanumeric() || byte == b'_').count();
+    let (name, rest) = text.split_at(len);
+    let rest = if braced.is_some() { rest.strip_prefix(b"}")? } else { rest };
+    (len > 0).then_some((name, rest))
+}

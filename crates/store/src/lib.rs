@@ -1,0 +1,9 @@
+//! Where records wait until they are settled.
+
+mod memory;
+mod record;
+mod ring;
+
+pub use memory::Memory;
+pub use record::{Content, Envelope, NoRoom, Plain, RECORD_OVERHEAD, Record};
+pub use ring::{Backlog, QueueId, Ring, StageError, Staged};

@@ -1,0 +1,241 @@
+//! One record's bytes: a fixed header, then topic, key, value and headers.
+//!
+//! A record holds everything needed to deliver it, so whoever finds the bytes can. Numbers are in
+//! the machine's byte order: a ring never leaves its machine.
+
+/// Offsets in the fixed header.
+pub(crate) mod field {
+    /// `u32`, the ring's own: what this entry is, and its size.
+    pub const WORD: usize = 0;
+    /// Three `u32`s that only the ring's present owner reads.
+    pub const QUEUE: usize = 4;
+    pub const PREVIOUS: usize = 8;
+    pub const NEXT: usize = 12;
+    pub const SERIAL: usize = 16;
+    pub const TIMESTAMP: usize = 24;
+    pub const QUEUED_AT: usize = 32;
+    pub const PARTITION: usize = 36;
+    pub const KEY_LEN: usize = 40;
+    pub const VALUE_LEN: usize = 44;
+    pub const HEADER_COUNT: usize = 48;
+    pub const TOPIC_LEN: usize = 50;
+    pub const AWAITED: usize = 51;
+}
+
+/// What a record takes beyond its topic, key, value and headers, before alignment.
+pub const RECORD_OVERHEAD: usize = 52;
+
+/// A null key or value, or no partition.
+const ABSENT: u32 = u32::MAX;
+
+/// The slice given was too short.
+#[derive(Debug, PartialEq)]
+pub struct NoRoom;
+
+/// Writes a record's parts in place, each returning its length or `None` for null. A part may be
+/// asked for again with a longer slice, and may scribble on all of the slice.
+pub trait Content {
+    fn key(&self, out: &mut [u8]) -> Result<Option<usize>, NoRoom>;
+    fn value(&self, out: &mut [u8]) -> Result<Option<usize>, NoRoom>;
+    fn header_count(&self) -> u16;
+    fn header_name(&self, index: usize) -> &[u8];
+    fn header_value(&self, index: usize, out: &mut [u8]) -> Result<usize, NoRoom>;
+}
+
+/// What is known of a record before it is rendered.
+pub struct Envelope<'a> {
+    /// At most 255 bytes.
+    pub topic: &'a [u8],
+    pub partition: Option<u32>,
+    /// Milliseconds since the Unix epoch.
+    pub timestamp: i64,
+    /// Monotonic milliseconds.
+    pub queued_at: u64,
+    /// The sender wants the outcome.
+    pub awaited: bool,
+}
+
+/// A record in a ring.
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    fixed: &'a [u8; RECORD_OVERHEAD],
+    parts: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    /// `bytes` is one whole entry as [`write`] left it.
+    #[inline]
+    pub(crate) fn new(bytes: &'a [u8]) -> Self {
+        let (fixed, parts) = bytes.split_first_chunk().expect("an entry holds a fixed header");
+        Self { fixed, parts }
+    }
+
+    /// The bytes that it takes in the ring.
+    #[inline]
+    pub fn size(&self) -> usize {
+        RECORD_OVERHEAD + self.parts.len()
+    }
+
+    /// Rises with each record of a ring.
+    #[inline]
+    pub fn serial(&self) -> u64 {
+        u64::from_ne_bytes(self.read(field::SERIAL))
+    }
+
+    #[inline]
+    pub fn timestamp(&self) -> i64 {
+        i64::from_ne_bytes(self.read(field::TIMESTAMP))
+    }
+
+    /// Milliseconds in the ring, modulo 49 days.
+    #[inline]
+    pub fn age(&self, now: u64) -> u64 {
+        (now as u32).wrapping_sub(self.number(field::QUEUED_AT)).into()
+    }
+
+    #[inline]
+    pub fn partition(&self) -> Option<u32> {
+        self.optional(field::PARTITION)
+    }
+
+    #[inline]
+    pub fn is_awaited(&self) -> bool {
+        self.fixed[field::AWAITED] != 0
+    }
+
+    #[inline]
+    pub fn topic(&self) -> &'a [u8] {
+        &self.parts[..self.fixed[field::TOPIC_LEN].into()]
+    }
+
+    #[inline]
+    pub fn key(&self) -> Option<&'a [u8]> {
+        self.split().0
+    }
+
+    #[inline]
+    pub fn value(&self) -> Option<&'a [u8]> {
+        self.split().1
+    }
+
+    #[inline]
+    pub fn header_count(&self) -> u16 {
+        u16::from_ne_bytes(self.read(field::HEADER_COUNT))
+    }
+
+    /// Names with their values.
+    #[inline]
+    pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
+        let mut rest = self.split().2;
+        let mut take = move || {
+            let (len, after) = rest.split_first_chunk()?;
+            let (bytes, after) = after.split_at_checked(u32::from_ne_bytes(*len) as usize)?;
+            rest = after;
+            Some(bytes)
+        };
+        (0..self.header_count()).map_while(move |_| Some((take()?, take()?)))
+    }
+
+    #[inline]
+    pub(crate) fn number(&self, at: usize) -> u32 {
+        u32::from_ne_bytes(self.read(at))
+    }
+
+    #[inline]
+    fn split(&self) -> (Option<&'a [u8]>, Option<&'a [u8]>, &'a [u8]) {
+        let mut rest = &self.parts[self.fixed[field::TOPIC_LEN].into()..];
+        let mut take = |at| self.optional(at).and_then(|len| rest.split_off(..len as usize));
+        (take(field::KEY_LEN), take(field::VALUE_LEN), rest)
+    }
+
+    #[inline]
+    fn optional(&self, at: usize) -> Option<u32> {
+        Some(self.number(at)).filter(|&number| number != ABSENT)
+    }
+
+    #[inline]
+    fn read<const N: usize>(&self, at: usize) -> [u8; N] {
+        std::array::from_fn(|index| self.fixed[at + index])
+    }
+}
+
+/// Writes all but the first four fields, which are the ring's, and returns the length.
+#[inline]
+pub(crate) fn write(
+    out: &mut [u8],
+    serial: u64,
+    envelope: &Envelope,
+    content: &impl Content,
+) -> Result<usize, NoRoom> {
+    let (fixed, parts) = out.split_first_chunk_mut::<RECORD_OVERHEAD>().ok_or(NoRoom)?;
+    let topic_len = u8::try_from(envelope.topic.len()).map_err(|_| NoRoom)?;
+    let mut len = copy(envelope.topic, parts)?;
+    let key = content.key(&mut parts[len..])?;
+    len += key.unwrap_or(0);
+    let value = content.value(&mut parts[len..])?;
+    len += value.unwrap_or(0);
+    for index in 0..content.header_count().into() {
+        len += with_length(&mut parts[len..], |out| copy(content.header_name(index), out))?;
+        len += with_length(&mut parts[len..], |out| content.header_value(index, out))?;
+    }
+
+    let mut set = |at: usize, bytes: &[u8]| fixed[at..at + bytes.len()].copy_from_slice(bytes);
+    let length = |len: Option<usize>| len.map_or(ABSENT, |len| len as u32).to_ne_bytes();
+    set(field::SERIAL, &serial.to_ne_bytes());
+    set(field::TIMESTAMP, &envelope.timestamp.to_ne_bytes());
+    set(field::QUEUED_AT, &(envelope.queued_at as u32).to_ne_bytes());
+    set(field::PARTITION, &envelope.partition.unwrap_or(ABSENT).to_ne_bytes());
+    set(field::KEY_LEN, &length(key));
+    set(field::VALUE_LEN, &length(value));
+    set(field::HEADER_COUNT, &content.header_count().to_ne_bytes());
+    set(field::TOPIC_LEN, &[topic_len]);
+    set(field::AWAITED, &[envelope.awaited.into()]);
+    Ok(RECORD_OVERHEAD + len)
+}
+
+fn with_length(
+    out: &mut [u8],
+    write: impl FnOnce(&mut [u8]) -> Result<usize, NoRoom>,
+) -> Result<usize, NoRoom> {
+    let (prefix, rest) = out.split_first_chunk_mut().ok_or(NoRoom)?;
+    let len = write(rest)?;
+    *prefix = (len as u32).to_ne_bytes();
+    Ok(prefix.len() + len)
+}
+
+#[inline]
+fn copy(bytes: &[u8], out: &mut [u8]) -> Result<usize, NoRoom> {
+    out.get_mut(..bytes.len()).ok_or(NoRoom)?.copy_from_slice(bytes);
+    Ok(bytes.len())
+}
+
+/// Content that already exists as bytes.
+#[derive(Default)]
+pub struct Plain<'a> {
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    /// At most 65,535.
+    pub headers: &'a [(&'a [u8], &'a [u8])],
+}
+
+impl Content for Plain<'_> {
+    fn key(&self, out: &mut [u8]) -> Result<Option<usize>, NoRoom> {
+        self.key.map(|key| copy(key, out)).transpose()
+    }
+
+    fn value(&self, out: &mut [u8]) -> Result<Option<usize>, NoRoom> {
+        self.value.map(|value| copy(value, out)).transpose()
+    }
+
+    fn header_count(&self) -> u16 {
+        self.headers.len().try_into().expect("at most 65,535 headers")
+    }
+
+    fn header_name(&self, index: usize) -> &[u8] {
+        self.headers[index].0
+    }
+
+    fn header_value(&self, index: usize, out: &mut [u8]) -> Result<usize, NoRoom> {
+        copy(self.headers[index].1, out)
+    }
+}

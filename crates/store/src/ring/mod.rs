@@ -1,0 +1,297 @@
+//! Records in arrival order, settled in any order.
+//!
+//! The memory alone says what is waiting. Its first word is the offset of the oldest entry, and
+//! each entry starts with a word that is one of:
+//!
+//! | Low two bits | Rest of the word | |
+//! |-|-|-|
+//! | `END` | zero | Nothing follows yet |
+//! | `LIVE` | size | A record |
+//! | `SETTLED` | size | A record that is done with |
+//! | `JUMP` | offset | The next entry is over there |
+//!
+//! An entry is written behind the `END` that it replaces, and published by one store.
+
+mod extents;
+mod queues;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+use crate::Memory;
+use crate::record::{self, Content, Envelope, Record, field};
+use extents::{Extents, MARKER};
+use queues::Queues;
+pub use queues::{Backlog, QueueId};
+
+const END: u32 = 0;
+const LIVE: u32 = 1;
+const SETTLED: u32 = 2;
+const JUMP: u32 = 3;
+const KIND: u32 = 3;
+
+const TAIL_WORD: usize = 0;
+const FIRST_ENTRY: usize = 8;
+
+/// The head goes back to the start once this much is free there.
+const EARLY_WRAP: usize = 256 * 1024;
+/// [`Ring::trim`] leaves this much resident: what a producer that keeps up goes round in.
+const RESIDENT: usize = 1024 * 1024;
+
+pub struct Ring {
+    memory: Memory,
+    extents: Extents,
+    queues: Queues,
+    live: Backlog,
+    next_serial: u64,
+    /// Kept free so that the oldest record can always move to the head: three times the largest
+    /// record since the ring was empty, because free space can lie in three pieces.
+    reserve: usize,
+    /// No page above this has been in use since the last trim.
+    touched: usize,
+    /// Bytes still to pass over in the compaction under way.
+    compacting: usize,
+}
+
+/// A record that is written but not published. It lapses at the ring's next change.
+pub struct Staged {
+    at: usize,
+    size: usize,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum StageError {
+    TooLarge,
+    Full,
+}
+
+impl Ring {
+    pub const MIN_SIZE: usize = 4 * 1024;
+    /// Offsets are 32 bits wide.
+    pub const MAX_SIZE: usize = 2 * 1024 * 1024 * 1024;
+
+    pub fn new(mut memory: Memory) -> Self {
+        assert!((Self::MIN_SIZE..=Self::MAX_SIZE).contains(&memory.len()));
+        memory.publish(FIRST_ENTRY, END);
+        memory.publish(TAIL_WORD, FIRST_ENTRY as u32);
+        Self {
+            extents: Extents::new(FIRST_ENTRY..memory.len() / MARKER * MARKER),
+            memory,
+            queues: Queues::default(),
+            live: Backlog::default(),
+            next_serial: 0,
+            reserve: 0,
+            touched: 0,
+            compacting: 0,
+        }
+    }
+
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.memory.len()
+    }
+
+    /// The largest [`Record::size`] that an empty ring takes.
+    pub fn largest_record(&self) -> usize {
+        self.capacity() / MARKER * MARKER - FIRST_ENTRY - MARKER
+    }
+
+    /// The records that are not settled.
+    #[inline]
+    pub fn live(&self) -> Backlog {
+        self.live
+    }
+
+    #[inline]
+    pub fn next_serial(&self) -> u64 {
+        self.next_serial
+    }
+
+    /// Renders a record of at most `max_size` straight into free space.
+    #[inline]
+    pub fn stage(
+        &mut self,
+        envelope: &Envelope,
+        content: &impl Content,
+        max_size: usize,
+    ) -> Result<Staged, StageError> {
+        let mut space = self.extents.at_head();
+        loop {
+            // Content may need as much again to work in.
+            let end = space.end.min(space.start + 2 * max_size);
+            let out = &mut self.memory[space.start..end];
+            match record::write(out, self.next_serial, envelope, content) {
+                Ok(len) => return self.admit(space.start, len.next_multiple_of(MARKER), max_size),
+                Err(_) => space = self.larger_space(space, max_size)?,
+            }
+        }
+    }
+
+    #[inline]
+    pub fn staged(&self, staged: &Staged) -> Record<'_> {
+        Record::new(&self.memory[staged.at..staged.at + staged.size])
+    }
+
+    /// Publishes the record at the end of `queue`.
+    #[inline]
+    pub fn commit(&mut self, Staged { at, size }: Staged, queue: QueueId) {
+        self.link(queue, at, size);
+        self.publish(at, size);
+        self.live.add(size);
+        self.next_serial += 1;
+    }
+
+    /// Frees the space of settled records that are trapped behind waiting ones, by moving up to
+    /// `budget` bytes of those from the tail to the head. Returns whether there is more to do.
+    pub fn compact(&mut self, budget: usize) -> bool {
+        if self.compacting == 0 {
+            let trapped = self.extents.used() - self.live.bytes;
+            let free = self.capacity() - self.extents.used();
+            let worthwhile = trapped >= free.saturating_sub(self.reserve).max(self.capacity() / 32);
+            if free >= self.capacity() / 4 + self.reserve || !worthwhile {
+                return false;
+            }
+            self.compacting = self.extents.used();
+        }
+        let mut moved = 0;
+        while moved < budget {
+            let before = self.extents.used();
+            let size = if before > self.live.bytes { self.move_oldest() } else { None };
+            let Some(size) = size else {
+                self.compacting = 0;
+                return false;
+            };
+            moved += size;
+            self.compacting = self.compacting.saturating_sub(size + before - self.extents.used());
+            if self.compacting == 0 {
+                break;
+            }
+        }
+        true
+    }
+
+    /// Whether a backlog has come and gone, leaving pages for [`Self::trim`].
+    pub fn can_trim(&self) -> bool {
+        self.touched > 2 * self.extents.top().max(RESIDENT)
+    }
+
+    /// Returns the pages above the waiting records to the system.
+    pub fn trim(&mut self) {
+        self.touched = self.extents.top().max(RESIDENT);
+        self.memory.release(self.touched);
+    }
+
+    #[inline]
+    fn admit(&mut self, at: usize, size: usize, max_size: usize) -> Result<Staged, StageError> {
+        if size > max_size {
+            return Err(StageError::TooLarge);
+        }
+        let reserve = self.reserve.max((3 * size).min(self.capacity() / 4));
+        if self.extents.used() + size + reserve > self.capacity() && self.live.records > 0 {
+            return Err(StageError::Full);
+        }
+        self.reserve = reserve;
+        Ok(Staged { at, size })
+    }
+
+    #[cold]
+    fn larger_space(&self, tried: Range<usize>, max: usize) -> Result<Range<usize>, StageError> {
+        match self.extents.elsewhere() {
+            _ if tried.len() >= 2 * max => Err(StageError::TooLarge),
+            Some(space) if space.len() > tried.len() => Ok(space),
+            _ if tried.len() >= max.min(self.largest_record()) => Err(StageError::TooLarge),
+            _ => Err(StageError::Full),
+        }
+    }
+
+    #[inline]
+    fn publish(&mut self, at: usize, size: usize) {
+        self.memory.publish(at + size, END);
+        self.memory.publish(at, size as u32 | LIVE);
+        if at != self.extents.head() {
+            self.jump(at);
+        }
+        self.extents.grow(size);
+    }
+
+    /// The entry at `to` is already in place.
+    #[cold]
+    fn jump(&mut self, to: usize) {
+        self.memory.publish(self.extents.head(), to as u32 | JUMP);
+        self.touched = self.touched.max(self.extents.head());
+        self.extents.jump(to);
+    }
+
+    /// The copy is published before the original is settled: a crash in between leaves one
+    /// serial twice, never a record missing.
+    fn move_oldest(&mut self) -> Option<usize> {
+        let from = self.extents.tail();
+        let size = self.record(from).size();
+        let fits = |space: &Range<usize>| space.len() >= size;
+        let at_head = Some(self.extents.at_head()).filter(fits);
+        let to = at_head.or_else(|| self.extents.elsewhere().filter(fits))?.start;
+        self.memory.copy_within(from + field::QUEUE..from + size, to + field::QUEUE);
+        self.publish(to, size);
+        self.relink(to);
+        self.mark_settled(from, size);
+        self.reclaim();
+        Some(size)
+    }
+
+    #[inline]
+    fn mark_settled(&mut self, at: usize, size: usize) {
+        self.memory.publish(at, size as u32 | SETTLED);
+    }
+
+    /// Moves the tail to the oldest live record, and the head to the start if it can go there.
+    fn reclaim(&mut self) {
+        self.free_tail();
+        let (tail, is_empty) = (self.extents.tail(), self.live.records == 0);
+        let wrap_from = if is_empty { FIRST_ENTRY + MARKER } else { EARLY_WRAP };
+        if self.extents.is_one_run() && tail >= wrap_from.max(self.extents.used()) {
+            self.memory.publish(FIRST_ENTRY, END);
+            self.jump(FIRST_ENTRY);
+            self.free_tail();
+        }
+        if is_empty {
+            self.reserve = 0;
+        }
+    }
+
+    fn free_tail(&mut self) {
+        let start = self.extents.tail();
+        let (mut from, mut at) = (start, start);
+        loop {
+            let word = self.number(at + field::WORD);
+            let rest = (word & !KIND) as usize;
+            if word & KIND == SETTLED {
+                at += rest;
+                continue;
+            }
+            self.extents.shrink(at - from);
+            if word & KIND != JUMP {
+                break;
+            }
+            self.extents.drop_oldest();
+            (from, at) = (rest, rest);
+        }
+        if at != start {
+            self.memory.publish(TAIL_WORD, at as u32);
+            self.extents.extend_limit();
+        }
+    }
+
+    #[inline]
+    fn record(&self, at: usize) -> Record<'_> {
+        let size = (self.number(at + field::WORD) & !KIND) as usize;
+        Record::new(&self.memory[at..at + size])
+    }
+
+    #[inline]
+    fn number(&self, at: usize) -> u32 {
+        let mut bytes = [0; 4];
+        bytes.copy_from_slice(&self.memory[at..at + 4]);
+        u32::from_ne_bytes(bytes)
+    }
+}
