@@ -50,6 +50,12 @@ impl<V: Copy> Template<V> {
         self.parts.is_empty().then(|| self.end.bytes())
     }
 
+    /// The text with `stand_in` for each variable, to check the constant parts in advance.
+    pub fn with_variables_as(&self, stand_in: &[u8]) -> Vec<u8> {
+        let texts = self.parts.iter().map(|(before, _)| before).chain([&self.end]);
+        texts.map(Literal::bytes).collect::<Vec<_>>().join(stand_in)
+    }
+
     /// Writes the value unescaped and returns its length. A variable that is not set is empty.
     pub fn render(&self, variables: &impl Variables<V>, buffer: &mut [u8]) -> Option<usize> {
         let mut out = Output::new(buffer);

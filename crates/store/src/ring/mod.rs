@@ -92,6 +92,11 @@ impl Ring {
         self.memory.len()
     }
 
+    /// The capacity, less what is kept free for moving records.
+    pub fn usable(&self) -> usize {
+        self.capacity() - self.reserve
+    }
+
     /// The largest [`Record::size`] that an empty ring takes.
     pub fn largest_record(&self) -> usize {
         self.capacity() / MARKER * MARKER - FIRST_ENTRY - MARKER

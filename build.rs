@@ -1,0 +1,9 @@
+//! Turns the features of the nginx being built for into `ngx_feature` conditions.
+
+fn main() {
+    println!("cargo::rerun-if-env-changed=DEP_NGINX_FEATURES");
+    println!("cargo::rustc-check-cfg=cfg(ngx_feature, values(any()))");
+    for feature in std::env::var("DEP_NGINX_FEATURES").unwrap_or_default().split(',') {
+        println!("cargo::rustc-cfg=ngx_feature=\"{}\"", feature.trim());
+    }
+}

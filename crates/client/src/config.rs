@@ -1,0 +1,97 @@
+//! What a producer is told at the start.
+
+use crate::{Address, Compression, Millis, Partitioner};
+
+/// The defaults are those of `kafka_cluster`, whose reference explains each field.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub brokers: Vec<Address>,
+    /// At most [`Config::MAX_CLIENT_ID`] bytes.
+    pub client_id: String,
+    pub acks: Acks,
+    pub idempotence: Idempotence,
+    pub compression: Option<Compression>,
+    pub partitioner: Partitioner,
+    pub linger: Millis,
+    pub batch_size: usize,
+    /// At least [`Config::MIN_REQUEST_SIZE`].
+    pub max_request_size: usize,
+    pub send_rate: SendRate,
+    pub connect_timeout: Millis,
+    pub request_timeout: Millis,
+    pub retry_backoff: Backoff,
+    pub idle_timeout: Millis,
+    pub metadata_max_age: Millis,
+    pub topic_timeout: Millis,
+    pub auto_create_topics: AutoCreate,
+    pub max_topics: usize,
+}
+
+impl Config {
+    pub const MAX_CLIENT_ID: usize = 255;
+    pub const MIN_REQUEST_SIZE: usize = 1024;
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            brokers: Vec::new(),
+            client_id: "nginx".into(),
+            acks: Acks::All,
+            idempotence: Idempotence::Preferred,
+            compression: None,
+            partitioner: Partitioner::Murmur2,
+            linger: 100,
+            batch_size: 256 * 1024,
+            max_request_size: 1_000_000,
+            send_rate: SendRate::default(),
+            connect_timeout: 10_000,
+            request_timeout: 30_000,
+            retry_backoff: Backoff { first: 100, max: 2_000 },
+            idle_timeout: 180_000,
+            metadata_max_age: 60_000,
+            topic_timeout: 30_000,
+            auto_create_topics: AutoCreate::Literal,
+            max_topics: 1000,
+        }
+    }
+}
+
+/// With the numbers that go on the wire.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Acks {
+    All = -1,
+    Leader = 1,
+    None = 0,
+}
+
+/// Applies with [`Acks::All`] only.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Idempotence {
+    Off,
+    /// Turned off, with a warning, where the cluster refuses it.
+    Preferred,
+    /// Records wait where the cluster refuses it.
+    Required,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AutoCreate {
+    /// Only topics given to [`Producer::add_literal_topic`](crate::Producer::add_literal_topic).
+    Literal,
+    All,
+    Off,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Backoff {
+    pub first: Millis,
+    pub max: Millis,
+}
+
+/// Per second; neither may be zero.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SendRate {
+    pub bytes: Option<u64>,
+    pub records: Option<u64>,
+}

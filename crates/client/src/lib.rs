@@ -1,0 +1,29 @@
+//! A Kafka producer that does no I/O.
+//!
+//! [`Producer`] takes records, bytes and the time. It gives back sockets to open, bytes to send,
+//! outcomes and its next deadline. It has no sockets, clocks or threads, so the same code runs on
+//! nginx's event loop and in a simulation.
+#![forbid(unsafe_code)]
+
+mod backoff;
+mod compression;
+mod config;
+mod network;
+mod partitioner;
+mod producer;
+mod report;
+mod wake;
+pub mod wire;
+
+pub use compression::{Codec, Compression};
+pub use config::{Acks, AutoCreate, Backoff, Config, Idempotence, SendRate};
+pub use network::{Action, Address, ConnectionId};
+pub use partitioner::Partitioner;
+pub use producer::{
+    Delivery, Failure, MAX_TOPIC_LEN, Offer, Outcome, Placement, Producer, Topic, TopicId,
+    check_topic_name,
+};
+pub use report::{Level, Notice, Reason, Stats};
+
+/// A duration, or a reading of a monotonic clock.
+pub type Millis = u64;

@@ -1,0 +1,94 @@
+//! Which brokers exist, and which of them to ask about the cluster.
+
+use super::{Address, Network, Node, NodeId, SLOW};
+use crate::Millis;
+use crate::wake::Wake;
+use crate::wire::metadata::Broker;
+
+/// Brokers that a response lists beyond these are ignored.
+const MAX_BROKERS: usize = 2048;
+
+/// New nodes draw their first turn from below this, which shuffles them.
+pub(super) const FIRST_TURN: u64 = 1 << 32;
+
+impl<T> Network<T> {
+    /// The node at which a broker id can be reached.
+    pub fn broker(&self, id: i32) -> Option<NodeId> {
+        self.brokers.get(&id).copied()
+    }
+
+    /// Replaces the known brokers. With none, the configured addresses take over again.
+    pub fn set_brokers<'a>(&mut self, brokers: impl Iterator<Item = Broker<'a>>) {
+        self.brokers.clear();
+        self.add_brokers(brokers);
+    }
+
+    pub fn add_brokers<'a>(&mut self, brokers: impl Iterator<Item = Broker<'a>>) {
+        for Broker { id, host, port } in brokers.take(MAX_BROKERS) {
+            if let (Ok(address), true) =
+                (Address::new(host, port), self.brokers.len() < MAX_BROKERS)
+            {
+                let node = self.node_at(address);
+                self.brokers.insert(id, node);
+            }
+        }
+        self.nodes.values_mut().for_each(|node| node.is_broker = false);
+        for id in self.brokers.values() {
+            self.nodes.entry(*id).and_modify(|node| node.is_broker = true);
+        }
+    }
+
+    /// A ready node to ask about the cluster, each in turn. Without one, starts on a connection.
+    pub fn pick(&mut self, wake: &mut Wake, now: Millis) -> Option<NodeId> {
+        let is_unmuted = |node: &Node<T>, wake: &mut Wake| {
+            node.connection.as_ref().is_some_and(|open| wake.reached(open.muted_until(), now))
+        };
+        let prompt =
+            |node: &Node<T>| node.is_ready() && !node.is_slow(now) && is_unmuted(node, wake);
+        if let Some(id) = self.take_turn(prompt) {
+            return Some(id);
+        }
+
+        // An attempt gets a head start, not the whole of its timeout, before the next one begins.
+        let opening = self.nodes.values().filter(|node| !node.is_ready());
+        let started = opening.filter_map(|node| node.connection.as_ref()?.waiting_since()).max();
+        if started.is_some_and(|started| !wake.reached(started + SLOW, now)) {
+            return None;
+        }
+        let bootstrap = self.nodes.values().all(|node| !node.is_broker || node.is_down(now));
+        let candidate = self.take_turn(|node| {
+            (node.is_broker || (node.is_seed && bootstrap))
+                && node.connection.is_none()
+                && wake.reached(node.retry_at, now)
+        });
+        match candidate {
+            Some(id) => self.node_mut(id)?.want(),
+            None => return self.take_turn(|node| node.is_ready() && is_unmuted(node, wake)),
+        }
+        None
+    }
+
+    /// Connects to one more broker, in case those connected have an outdated view.
+    pub fn widen(&mut self) {
+        let others =
+            self.nodes.values_mut().filter(|node| node.is_broker && node.connection.is_none());
+        others.min_by_key(|node| (node.failures, node.turn)).map(Node::want);
+    }
+
+    pub(super) fn node_at(&mut self, address: Address) -> NodeId {
+        if let Some((id, _)) = self.nodes.iter().find(|(_, node)| node.address == address) {
+            return *id;
+        }
+        let id = NodeId(self.next_serial());
+        self.nodes.insert(id, Node::new(address, self.rng.u64(..FIRST_TURN)));
+        id
+    }
+
+    fn take_turn(&mut self, mut is_eligible: impl FnMut(&Node<T>) -> bool) -> Option<NodeId> {
+        let turn = FIRST_TURN + self.next_serial();
+        let eligible = self.nodes.iter_mut().filter(|(_, node)| is_eligible(node));
+        let (id, node) = eligible.min_by_key(|(_, node)| node.turn)?;
+        node.turn = turn;
+        Some(*id)
+    }
+}

@@ -1,0 +1,272 @@
+//! Connections to a cluster: opening, timing out, backing off and closing.
+
+mod address;
+mod connection;
+mod directory;
+mod fault;
+mod node;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::net::{IpAddr, SocketAddr};
+
+use fastrand::Rng;
+
+use crate::report::Notices;
+use crate::wake::Wake;
+use crate::{Config, Millis};
+pub use address::Address;
+pub(crate) use connection::{Answer, Connection, Versions};
+use connection::{Phase, SLOW};
+pub(crate) use fault::Fault;
+pub(crate) use node::Node;
+
+/// Addresses of one name beyond these are ignored.
+const MAX_ADDRESSES: usize = 32;
+
+/// Never used twice, so news of a connection that has been given up is recognised and ignored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ConnectionId {
+    pub(crate) node: NodeId,
+    serial: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct NodeId(u64);
+
+/// What the driver must do.
+#[derive(Debug)]
+pub enum Action {
+    /// Answered with [`Producer::handle_resolved`](crate::Producer::handle_resolved).
+    Resolve { connection: ConnectionId, host: String },
+    /// Answered with [`Producer::handle_connected`](crate::Producer::handle_connected) or
+    /// [`Producer::handle_closed`](crate::Producer::handle_closed).
+    Connect { connection: ConnectionId, peer: SocketAddr },
+    /// Ends every `Resolve` and `Connect`, whoever gave up first.
+    Close(ConnectionId),
+}
+
+/// `T` is what the caller keeps with each request.
+pub(crate) struct Network<T> {
+    /// By address, not by broker id: a configured address that turns out to be a broker's keeps
+    /// its connection, and a broker that moves is a new node.
+    nodes: BTreeMap<NodeId, Node<T>>,
+    brokers: BTreeMap<i32, NodeId>,
+    actions: VecDeque<Action>,
+    serial: u64,
+    rng: Rng,
+}
+
+impl<T> Network<T> {
+    pub fn new(seeds: &[Address], rng: Rng) -> Self {
+        let (nodes, brokers, actions) = Default::default();
+        let mut network = Self { nodes, brokers, actions, serial: 0, rng };
+        for address in seeds {
+            let id = network.node_at(address.clone());
+            network.nodes.entry(id).and_modify(|node| node.is_seed = true);
+        }
+        network
+    }
+
+    pub fn connections(&self) -> impl Iterator<Item = &Connection<T>> {
+        self.nodes.values().filter_map(|node| node.connection.as_ref())
+    }
+
+    pub fn node(&self, id: NodeId) -> Option<&Node<T>> {
+        self.nodes.get(&id)
+    }
+
+    pub fn node_mut(&mut self, id: NodeId) -> Option<&mut Node<T>> {
+        self.nodes.get_mut(&id)
+    }
+
+    pub fn connection(&self, id: ConnectionId) -> Option<&Connection<T>> {
+        self.node(id.node)?.connection.as_ref().filter(|connection| connection.id == id)
+    }
+
+    pub fn connection_mut(&mut self, id: ConnectionId) -> Option<&mut Connection<T>> {
+        self.node_mut(id.node)?.connection.as_mut().filter(|connection| connection.id == id)
+    }
+
+    /// How log lines name a node.
+    pub fn describe(&self, id: NodeId) -> String {
+        let Some(node) = self.node(id) else { return "a former broker".into() };
+        let number = self.brokers.iter().find(|(_, node)| **node == id);
+        let number = number.map_or(String::new(), |(number, _)| format!("{number} at "));
+        format!("broker {number}{}", node.address)
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    pub fn resolved(&mut self, id: ConnectionId, ips: &[IpAddr], now: Millis) {
+        let is_resolving = self.connection(id).is_some_and(|open| open.phase() == Phase::Resolving);
+        let (true, Some(node)) = (is_resolving, self.nodes.get_mut(&id.node)) else { return };
+        let peers = ips.iter().take(MAX_ADDRESSES).map(|&ip| (ip, node.address.port()).into());
+        node.untried = peers.collect();
+        // An address that accepts connections and then fails must not always come first.
+        let first = node.failures as usize % node.untried.len().max(1);
+        node.untried.rotate_left(first);
+        node.untried.reverse();
+        self.close(id.node);
+        self.connect_next(id.node, now);
+    }
+
+    pub fn connected(&mut self, id: ConnectionId, config: &Config) {
+        let connecting = self.connection_mut(id).filter(|open| open.phase() == Phase::Connecting);
+        if let Some(connection) = connecting {
+            connection.start_handshake(config);
+        }
+    }
+
+    /// What it means that the socket has closed, or `None` when nothing was expected from it.
+    pub fn explain_close(&self, id: ConnectionId, error: Option<String>) -> Option<Fault> {
+        let connection = self.connection(id)?;
+        match connection.phase() {
+            Phase::Resolving | Phase::Connecting => Some(Fault::Connect(error.unwrap_or_default())),
+            Phase::Handshake => Some(Fault::ClosedInHandshake),
+            Phase::Ready(_) => connection.idle_since().is_none().then_some(Fault::Closed(error)),
+        }
+    }
+
+    /// The node has answered more than the handshake.
+    pub fn succeeded(&mut self, id: NodeId, notices: &mut Notices, now: Millis) {
+        if self.node(id).is_some_and(|node| node.failures > 0) {
+            let name = self.describe(id);
+            self.nodes.entry(id).and_modify(|node| {
+                node.failures = 0;
+                node.outage.end(name, notices, now);
+            });
+        }
+    }
+
+    /// Closes the connection and goes on to the name's next address, or backs off.
+    pub fn fail(
+        &mut self,
+        id: ConnectionId,
+        fault: &Fault,
+        config: &Config,
+        notices: &mut Notices,
+        now: Millis,
+    ) -> Option<Connection<T>> {
+        let id = self.connection(id)?.id.node;
+        let connection = self.close(id)?;
+        if connection.versions().is_some() || !self.connect_next(id, now) {
+            let name = self.describe(id);
+            let node = self.nodes.get_mut(&id)?;
+            node.failures = node.failures.saturating_add(1);
+            node.retry_at = now + config.retry_backoff.after(node.failures, &mut self.rng);
+            let peer = node.peer.filter(|peer| peer.ip().to_string() != node.address.host());
+            let peer = peer.map_or(String::new(), |peer| format!(" ({})", peer.ip()));
+            node.outage.fail(format!("{name}{peer}: {fault}"), 0, notices, now);
+        }
+        Some(connection)
+    }
+
+    /// Closes a connection that the broker let go. One that does so at once is not hammered.
+    pub fn release(&mut self, id: ConnectionId, config: &Config, now: Millis) {
+        if let (Some(_), Some(node)) = (self.connection(id), self.node(id.node)) {
+            let failures = node.failures + 1;
+            let retry_at = now + config.retry_backoff.after(failures, &mut self.rng);
+            self.nodes.entry(id.node).and_modify(|node| node.retry_at = retry_at);
+            self.close(id.node);
+        }
+    }
+
+    pub fn close(&mut self, id: NodeId) -> Option<Connection<T>> {
+        let connection = self.node_mut(id)?.connection.take()?;
+        self.actions.push_back(Action::Close(connection.id));
+        Some(connection)
+    }
+
+    pub fn cancel_backoffs(&mut self) {
+        self.nodes.values_mut().for_each(|node| node.retry_at = 0);
+    }
+
+    /// A connection whose time is up.
+    pub fn overdue(&self, config: &Config, now: Millis) -> Option<(ConnectionId, Fault)> {
+        self.connections().find_map(|connection| {
+            let fault = match connection.phase() {
+                _ if now < deadline(connection, config)? => return None,
+                Phase::Resolving => Fault::Resolve("timed out".into()),
+                Phase::Connecting => Fault::Connect("no answer within \"connect_timeout\"".into()),
+                Phase::Handshake => Fault::SilentInHandshake,
+                Phase::Ready(_) => Fault::TimedOut(config.request_timeout),
+            };
+            Some((connection.id, fault))
+        })
+    }
+
+    /// Opens the connections that are wanted and closes those that are not. `in_use` is one that
+    /// has a request coming.
+    pub fn maintain(
+        &mut self,
+        in_use: Option<NodeId>,
+        config: &Config,
+        wake: &mut Wake,
+        now: Millis,
+    ) {
+        let has_broker =
+            self.nodes.values().any(|node| node.is_broker && !node.is_down(now) && node.is_ready());
+        let ids: Vec<NodeId> = self.nodes.keys().copied().collect();
+        for id in ids {
+            let Some(node) = self.nodes.get_mut(&id) else { continue };
+            let is_known = node.is_broker || node.is_seed;
+            if let Some(connection) = &mut node.connection {
+                connection.confirm(config);
+                let is_spare = !node.is_broker && (has_broker || !node.is_seed);
+                let timeout = if is_spare { 0 } else { config.idle_timeout };
+                let idle_since = connection.idle_since().filter(|_| in_use != Some(id));
+                if idle_since.is_some_and(|since| wake.reached(since + timeout, now)) {
+                    self.close(id);
+                }
+            } else if !is_known {
+                self.nodes.remove(&id);
+            } else if node.wanted && wake.reached(node.retry_at, now) {
+                self.open(id, now);
+            }
+        }
+        for connection in self.connections() {
+            let times = [deadline(connection, config), connection.next_reminder()];
+            times.into_iter().flatten().for_each(|time| wake.at(time));
+        }
+    }
+
+    fn open(&mut self, id: NodeId, now: Millis) {
+        let connection = ConnectionId { node: id, serial: self.next_serial() };
+        let Some(node) = self.nodes.get_mut(&id) else { return };
+        (node.wanted, node.peer) = (false, None);
+        node.untried.clear();
+        if let Ok(ip) = node.address.host().parse() {
+            node.untried.push(SocketAddr::new(ip, node.address.port()));
+            self.connect_next(id, now);
+        } else {
+            // Names are looked up for every attempt: a broker may come back elsewhere.
+            node.connection = Some(Connection::new(connection, Phase::Resolving, now));
+            self.actions
+                .push_back(Action::Resolve { connection, host: node.address.host().into() });
+        }
+    }
+
+    /// Returns whether there was an address left to try.
+    fn connect_next(&mut self, id: NodeId, now: Millis) -> bool {
+        let connection = ConnectionId { node: id, serial: self.next_serial() };
+        let Some(node) = self.nodes.get_mut(&id) else { return false };
+        let Some(peer) = node.untried.pop() else { return false };
+        node.peer = Some(peer);
+        node.connection = Some(Connection::new(connection, Phase::Connecting, now));
+        self.actions.push_back(Action::Connect { connection, peer });
+        true
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+}
+
+fn deadline<T>(connection: &Connection<T>, config: &Config) -> Option<Millis> {
+    let is_ready = connection.versions().is_some();
+    let timeout = if is_ready { config.request_timeout } else { config.connect_timeout };
+    Some(connection.waiting_since()? + timeout)
+}

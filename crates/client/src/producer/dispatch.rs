@@ -1,0 +1,166 @@
+//! Decides which batches go into the next Produce request.
+
+use ngx_kafka_store::Backlog;
+
+use super::Producer;
+use super::links::Request;
+use super::schedule::Phase;
+use super::topics::PartitionId;
+use crate::network::{ConnectionId, NodeId};
+use crate::wire::batch::Sequence;
+use crate::wire::{Uuid, produce};
+use crate::{Acks, Codec, Config, Level, Millis};
+
+/// Requests on one connection, each for other partitions.
+const MAX_IN_FLIGHT: usize = 5;
+
+/// The front records of a partition, on their way to its leader.
+pub(super) struct Batch {
+    pub partition: PartitionId,
+    pub topic_id: Uuid,
+    pub size: Backlog,
+    pub sequence: Option<Sequence>,
+    pub is_compressed: bool,
+}
+
+/// What a request has for its batches.
+fn request_room(config: &Config) -> usize {
+    config.max_request_size - produce::REQUEST_OVERHEAD - config.client_id.len()
+}
+
+pub(super) fn max_record(config: &Config) -> usize {
+    request_room(config) - produce::PARTITION_OVERHEAD
+}
+
+impl Producer {
+    pub(super) fn dispatch(&mut self, now: Millis) {
+        self.schedule.ready.retain(|_, partitions| !partitions.is_empty());
+        for &id in self.schedule.ready.keys() {
+            self.network.node_mut(id).into_iter().for_each(|node| node.want());
+        }
+        let mut budget = self.assembler.bytes_per_event();
+        while self.assembler.connection().is_some() || self.plan_request(now) {
+            let done = self.assembler.work(&self.ring, &self.topics, &mut budget);
+            let Some((id, bytes, batches)) = done else { return self.wake.at_once() };
+            let records = batches.iter().map(|batch| batch.size.records).sum();
+            self.pacer.charge(Backlog { records, bytes: bytes.len() }, now);
+            let connection = self.network.connection_mut(id).expect("closing it ends the assembly");
+            connection.send(bytes, Request::Produce(batches), self.config.acks != Acks::None, now);
+        }
+    }
+
+    /// Starts on a request for the next broker that can take one, if there is any.
+    fn plan_request(&mut self, now: Millis) -> bool {
+        let Some((connection, mut version)) = self.next_connection(now) else { return false };
+        self.schedule.served_last = Some(connection.node);
+        if version < produce::FIRST_WITH_ZSTD && self.assembler.codec() == Some(Codec::Zstd) {
+            self.stop_compressing(connection.node);
+        }
+        let mut batches = self.take_batches(connection.node, now);
+        batches.sort_by_key(|batch| batch.partition);
+        if batches.iter().any(|batch| batch.topic_id == 0) {
+            version = version.min(produce::FIRST_WITH_TOPIC_IDS - 1);
+        }
+        let is_planned = !batches.is_empty();
+        if is_planned {
+            self.assembler.start(connection, version, batches, &self.config);
+        }
+        is_planned
+    }
+
+    /// Records matter more than their compression.
+    pub(super) fn stop_compressing(&mut self, node: NodeId) {
+        if let Some(codec) = self.assembler.codec() {
+            let (broker, codec) =
+                (self.network.describe(node), format!("{codec:?}").to_lowercase());
+            let text = format!("{broker} does not take {codec}: sending without compression");
+            self.notices.push(Level::Warning, text);
+            self.assembler.stop_compressing();
+        }
+    }
+
+    /// Brokers take turns, so that one cannot use up `send_rate` or the event's budget.
+    fn next_connection(&mut self, now: Millis) -> Option<(ConnectionId, i16)> {
+        let waiting = self.schedule.ready.iter().filter(|(_, partitions)| !partitions.is_empty());
+        let open = waiting.filter_map(|(&node, _)| {
+            let connection = self.network.node(node)?.connection.as_ref()?;
+            let version = connection.versions()?.produce;
+            // Batches held back from a slow broker can follow a new leader without any doubt.
+            let has_room = connection.unsent().is_empty()
+                && connection.in_flight() < MAX_IN_FLIGHT
+                && !connection.is_slow(now)
+                && self.wake.reached(connection.muted_until(), now);
+            has_room.then_some((connection.id, version))
+        });
+        let next =
+            open.min_by_key(|(id, _)| (Some(id.node) <= self.schedule.served_last, id.node))?;
+        (self.identity.is_settled() && self.wake.reached(self.pacer.next_request(), now))
+            .then_some(next)
+    }
+
+    fn take_batches(&mut self, node: NodeId, now: Millis) -> Vec<Batch> {
+        let mut ready = self.schedule.ready.remove(&node).unwrap_or_default();
+        let mut room = self.pacer.allowance();
+        room.bytes = room.bytes.min(request_room(&self.config));
+        let mut batches = Vec::new();
+        while let Some(&id) = ready.front() {
+            let limit =
+                Backlog { bytes: room.bytes.saturating_sub(produce::PARTITION_OVERHEAD), ..room };
+            let size = self.next_batch_size(id, limit, now);
+            // The first batch always goes: it fits a request, and `send_rate` can run a debt.
+            if !batches.is_empty() && (size.bytes > limit.bytes || size.records > limit.records) {
+                break;
+            }
+            room.bytes = limit.bytes.saturating_sub(size.bytes);
+            room.records = limit.records.saturating_sub(size.records);
+            ready.pop_front();
+
+            let topic_id = self.topics[id.topic].id;
+            let partition = &mut self.topics[id];
+            partition.phase = Phase::InFlight;
+            let sequence = self.identity.sequence(&mut partition.numbering);
+            batches.push(Batch { partition: id, topic_id, size, sequence, is_compressed: false });
+        }
+        self.schedule.ready.insert(node, ready);
+        batches
+    }
+
+    /// At least one record, and exactly the last attempt when that may have been written.
+    fn next_batch_size(&self, id: PartitionId, mut limit: Backlog, now: Millis) -> Backlog {
+        let partition = &self.topics[id];
+        let doubt = partition.doubt.as_ref();
+        if let Some(records) = doubt.and_then(|doubt| doubt.must_repeat()) {
+            return self.front_of(id, Backlog { records, bytes: usize::MAX });
+        }
+        if let (bytes, until) = self.topics[id.topic].batch_limit
+            && now < until
+        {
+            limit.bytes = limit.bytes.min(bytes);
+        }
+        limit.records = limit.records.min(partition.max_records);
+        let size = self.front_of(id, limit);
+        match doubt {
+            Some(doubt) => {
+                self.front_of(id, Backlog { records: doubt.best_count(size.records), ..size })
+            }
+            None => size,
+        }
+    }
+
+    fn front_of(&self, id: PartitionId, limit: Backlog) -> Backlog {
+        let queue = self.topics[id].queue;
+        let all = self.ring.backlog(queue);
+        if all.bytes <= limit.bytes && all.records <= limit.records {
+            return all;
+        }
+        let mut taken = Backlog::default();
+        for record in self.ring.records(queue) {
+            let fits = taken.records < limit.records && taken.bytes + record.size() <= limit.bytes;
+            if !fits && taken.records > 0 {
+                break;
+            }
+            taken.add(record.size());
+        }
+        taken
+    }
+}

@@ -1,0 +1,67 @@
+//! The difference between "not written" and "may have been written".
+//!
+//! Once an attempt may have been written, no later refusal disproves it: brokers check size,
+//! permission and replicas before they look for a duplicate. Every further attempt keeps the same
+//! first sequence number, so the broker writes at most one of them. It knows them apart by their
+//! record counts alone.
+
+/// Exists while a partition's front records may be in the log.
+#[derive(Default)]
+pub(super) struct Doubt {
+    /// How many records, from the front.
+    covered: usize,
+    /// The counts of the attempts that may have been written.
+    attempts: Vec<usize>,
+    /// This many of `attempts` held a record that has failed since.
+    outdated: usize,
+    /// The last of them, unless the broker has since refused it as it is.
+    repeat: Option<usize>,
+}
+
+impl Doubt {
+    pub fn covered(&self) -> usize {
+        self.covered
+    }
+
+    pub fn add_attempt(&mut self, records: usize) {
+        self.covered = self.covered.max(records);
+        self.repeat = Some(records);
+        if !self.attempts.contains(&records) {
+            self.attempts.push(records);
+        }
+    }
+
+    pub fn must_repeat(&self) -> Option<usize> {
+        self.repeat
+    }
+
+    /// The broker will not take the batch in its present form.
+    pub fn allow_reshaping(&mut self) {
+        self.repeat = None;
+    }
+
+    /// `records` of those covered have failed.
+    pub fn remove(&mut self, records: usize) {
+        if records > 0 {
+            self.covered -= records;
+            (self.outdated, self.repeat) = (self.attempts.len(), None);
+        }
+    }
+
+    /// The most records, up to `limit`, whose acknowledgement would be unambiguous.
+    pub fn best_count(&self, limit: usize) -> usize {
+        let limit = limit.min(self.covered);
+        (1..=limit).rev().find(|&records| !self.is_ambiguous(records)).unwrap_or(limit)
+    }
+
+    /// Whether the broker could mistake a batch of `records` for one with other contents.
+    pub fn is_ambiguous(&self, records: usize) -> bool {
+        self.attempts[..self.outdated].contains(&records)
+    }
+
+    /// Whether a batch of `records` is the only one that may have been written, so that a broker
+    /// which does not recognise it has none of them.
+    pub fn is_only(&self, records: usize) -> bool {
+        self.attempts == [records] && self.outdated == 0
+    }
+}

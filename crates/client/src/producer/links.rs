@@ -1,0 +1,238 @@
+//! The producer's side of its connections: bytes in and out, and what their loss means.
+
+use std::net::IpAddr;
+
+use super::Producer;
+use super::dispatch::Batch;
+use super::refresh::Query;
+use crate::network::{Answer, Connection, Fault, Versions};
+use crate::wire::{self, Api, produce};
+use crate::{Action, ConnectionId, Millis};
+
+/// What a request is for.
+pub(super) enum Request {
+    Metadata(Query),
+    ProducerId,
+    /// Sorted by partition.
+    Produce(Vec<Batch>),
+}
+
+impl Producer {
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.network.poll_action()
+    }
+
+    pub fn handle_resolved(
+        &mut self,
+        id: ConnectionId,
+        result: Result<&[IpAddr], &str>,
+        now: Millis,
+    ) {
+        self.wake.at_once();
+        match result {
+            Ok(ips @ [_, ..]) => self.network.resolved(id, ips, now),
+            _ => {
+                let error = result.err().unwrap_or("it has no addresses");
+                self.fail_connection(id, &Fault::Resolve(error.into()), now);
+            }
+        }
+    }
+
+    pub fn handle_connected(&mut self, id: ConnectionId) {
+        self.network.connected(id, &self.config);
+    }
+
+    /// The bytes to write next.
+    pub fn unsent(&self, id: ConnectionId) -> &[u8] {
+        self.network.connection(id).map_or(&[], Connection::unsent)
+    }
+
+    /// The socket took `len` bytes of what is [`unsent`](Self::unsent).
+    pub fn handle_sent(&mut self, id: ConnectionId, len: usize, now: Millis) {
+        let connection = self.network.connection_mut(id);
+        let Some(written) = connection.and_then(|open| open.wrote(len, now)) else { return };
+        self.wake.at_once();
+        self.assembler.recycle(written.buffer);
+        if let Some(Request::Produce(batches)) = written.context {
+            batches.iter().for_each(|batch| self.settle_unacknowledged(batch, now));
+            self.network.succeeded(id.node, &mut self.notices, now);
+        }
+    }
+
+    pub fn handle_received(&mut self, id: ConnectionId, bytes: &[u8], now: Millis) {
+        self.wake.at_once();
+        let Some(connection) = self.network.connection_mut(id) else { return };
+        connection.receive(bytes);
+        while let Some(connection) = self.network.connection_mut(id) {
+            let result = match connection.next_answer(&self.config, now) {
+                Ok(Some(answer)) => self.handle_answer(id, answer, now),
+                Ok(None) => break,
+                Err(fault) => Err(fault),
+            };
+            match result {
+                Ok(()) => self.network.succeeded(id.node, &mut self.notices, now),
+                Err(fault) => self.fail_connection(id, &fault, now),
+            }
+        }
+    }
+
+    /// The socket failed with `error`, or the broker closed it.
+    pub fn handle_closed(&mut self, id: ConnectionId, error: Option<String>, now: Millis) {
+        self.wake.at_once();
+        match self.network.explain_close(id, error) {
+            Some(fault) => self.fail_connection(id, &fault, now),
+            None => {
+                self.network.release(id, &self.config, now);
+                self.cancel_assembly(id, now);
+            }
+        }
+    }
+
+    /// Gives up on connections whose time is over, and works around those that are slow.
+    pub(super) fn watch_connections(&mut self, now: Millis) {
+        while let Some((id, fault)) = self.network.overdue(&self.config, now) {
+            self.fail_connection(id, &fault, now);
+        }
+        let slow = self.network.connections().filter(|open| open.is_slow(now));
+        for id in slow.map(|open| open.id).collect::<Vec<_>>() {
+            if self.holds_moved_partition(id) {
+                self.fail_connection(id, &Fault::Deposed, now);
+            } else if self.network.connection_mut(id).is_some_and(|open| open.take_reminder(now)) {
+                self.refresh_topics_led_by(id.node, now);
+            }
+        }
+    }
+
+    /// Where to send a question about the cluster, unless a prompt broker already has it.
+    pub(super) fn connection_to_ask(
+        &mut self,
+        is_question: impl Fn(&Request) -> bool,
+        now: Millis,
+    ) -> Option<(ConnectionId, Versions)> {
+        let has_it = |open: &Connection<Request>| open.contexts().any(&is_question);
+        if self.network.connections().any(|open| has_it(open) && !open.is_slow(now)) {
+            return None;
+        }
+        let node = self.network.pick(&mut self.wake, now)?;
+        let connection =
+            self.network.node(node)?.connection.as_ref().filter(|open| !has_it(open))?;
+        Some((connection.id, connection.versions()?))
+    }
+
+    pub(super) fn throttle(&mut self, id: ConnectionId, millis: i32, now: Millis) {
+        self.network.connection_mut(id).into_iter().for_each(|open| open.throttle(millis, now));
+    }
+
+    pub(super) fn close_all(&mut self, now: Millis) {
+        for id in self.network.connections().map(|open| open.id).collect::<Vec<_>>() {
+            let connection = self.network.close(id.node);
+            connection.into_iter().for_each(|closed| self.take_back(closed, now));
+        }
+    }
+
+    fn handle_answer(
+        &mut self,
+        id: ConnectionId,
+        answer: Answer<Request>,
+        now: Millis,
+    ) -> Result<(), Fault> {
+        let Answer { version, context, body } = answer;
+        match context {
+            Request::Metadata(query) => self.handle_metadata(id, &query, version, &body, now),
+            Request::ProducerId => self.handle_producer_id(id.node, version, &body, now),
+            Request::Produce(batches) => {
+                let mut is_answered = vec![false; batches.len()];
+                let result =
+                    self.handle_produce(id, &batches, &mut is_answered, version, &body, now);
+                for (batch, _) in batches.iter().zip(is_answered).filter(|(_, answered)| !answered)
+                {
+                    self.settle_unanswered(batch, true, now);
+                }
+                for same_topic in batches.chunk_by(|a, b| a.partition.topic == b.partition.topic) {
+                    self.enforce_topic_timeout(same_topic[0].partition.topic, now);
+                }
+                result
+            }
+        }
+    }
+
+    fn handle_produce(
+        &mut self,
+        id: ConnectionId,
+        batches: &[Batch],
+        is_answered: &mut [bool],
+        version: i16,
+        body: &[u8],
+        now: Millis,
+    ) -> Result<(), Fault> {
+        let response = wire::decode::<produce::Response>(Api::Produce, version, body).ok();
+        let response = response.filter(|response| response.topics.len() <= batches.len());
+        let response = response.ok_or(Fault::Malformed(Api::Produce))?;
+        self.throttle(id, response.throttle_ms, now);
+        let has_moves = response.leaders.len() > 0;
+        if has_moves {
+            self.network.add_brokers(response.leaders);
+        }
+        for answers in response.topics {
+            let topic = if version >= produce::FIRST_WITH_TOPIC_IDS {
+                batches
+                    .iter()
+                    .find(|batch| batch.topic_id == answers.id)
+                    .map(|it| it.partition.topic)
+            } else {
+                self.topics.find(answers.name)
+            };
+            for answer in answers.partitions {
+                let wanted = (topic, answer.index as u32);
+                let key = |batch: &Batch| (Some(batch.partition.topic), batch.partition.index);
+                if let Ok(at) = batches.binary_search_by_key(&wanted, key)
+                    && !std::mem::replace(&mut is_answered[at], true)
+                {
+                    self.settle(&batches[at], &answer, id.node, now);
+                }
+            }
+        }
+        if has_moves {
+            self.reschedule_all(now);
+        }
+        if is_answered.contains(&false) {
+            return Err(Fault::Protocol("a Produce response leaves out a partition"));
+        }
+        Ok(())
+    }
+
+    fn holds_moved_partition(&self, id: ConnectionId) -> bool {
+        let requests = self.network.connection(id).into_iter().flat_map(Connection::contexts);
+        requests.flat_map(Request::batches).any(|batch| {
+            let leader = self.network.broker(self.topics[batch.partition].leader.id);
+            leader.is_some_and(|leader| leader != id.node)
+        })
+    }
+
+    fn fail_connection(&mut self, id: ConnectionId, fault: &Fault, now: Millis) {
+        if let Some(connection) = self.network.fail(id, fault, &self.config, &mut self.notices, now)
+        {
+            self.take_back(connection, now);
+            self.refresh_topics_led_by(id.node, now);
+        }
+    }
+
+    fn take_back(&mut self, connection: Connection<Request>, now: Millis) {
+        self.cancel_assembly(connection.id, now);
+        for (request, was_sent) in connection.into_unanswered() {
+            request.batches().iter().for_each(|batch| self.settle_unanswered(batch, was_sent, now));
+        }
+    }
+
+    fn cancel_assembly(&mut self, id: ConnectionId, now: Millis) {
+        for batch in self.assembler.cancel(id) {
+            self.settle_unanswered(&batch, false, now);
+        }
+    }
+}
+
+impl Request {
+    fn batches(&self) -> &[Batch] {
+        if let Self::Produce(batches) = self { batches } else { &[] }
+    }
+}

@@ -1,0 +1,341 @@
+//! Keeps the topics' metadata current, asking only about those in use.
+
+use super::links::Request;
+use super::topics::{Partition, PartitionId, Refusal, TopicState};
+use super::{Producer, TopicId};
+use crate::network::{ConnectionId, Fault, NodeId};
+use crate::report::{Cause, Outage};
+use crate::wire::metadata::{self, Leader};
+use crate::wire::{self, Api, ErrorCode};
+use crate::{AutoCreate, Millis, Reason};
+
+/// A topic that is said to have more counts as unavailable.
+const MAX_PARTITIONS: usize = 100_000;
+/// An older leader that is named this often in a row is believed: epochs can start over.
+const MAX_REGRESSIONS: u8 = 5;
+/// After this many refreshes of a topic in quick succession, another broker is asked as well.
+const FRUITLESS: u32 = 3;
+
+#[derive(Default)]
+pub(super) struct Refresh {
+    /// The earliest that a topic wants.
+    due_at: Option<Millis>,
+    not_before: Millis,
+    /// Requests are numbered, because a slow broker's answer can come after a later one.
+    asked: u64,
+    answered: u64,
+    /// A checksum of the cluster's id.
+    cluster: Option<u32>,
+}
+
+/// A topic's side of [`Refresh`].
+#[derive(Default)]
+pub(super) struct Freshness {
+    due_at: Option<Millis>,
+    asked: u64,
+    answered: u64,
+    answered_at: Millis,
+    /// Records with a lower serial were queued before the last answer was asked for.
+    covered_serial: u64,
+    /// Metadata this old has not been kept up, as after an idle spell, and places no record.
+    lapses_at: Millis,
+    /// Refreshes in quick succession.
+    streak: u32,
+}
+
+pub(super) struct Query {
+    number: u64,
+    next_serial: u64,
+}
+
+impl Freshness {
+    pub fn covers(&self, serial: u64) -> bool {
+        serial < self.covered_serial
+    }
+
+    #[inline]
+    pub fn has_lapsed(&self, now: Millis) -> bool {
+        now >= self.lapses_at
+    }
+}
+
+impl Producer {
+    pub(super) fn refresh_at(&mut self, topic: TopicId, time: Millis) {
+        for due_at in [&mut self.topics[topic].freshness.due_at, &mut self.refresh.due_at] {
+            *due_at = Some(due_at.map_or(time, |earlier| earlier.min(time)));
+        }
+        self.wake.at(time);
+    }
+
+    /// Backs off while a topic keeps needing it.
+    pub(super) fn refresh_soon(&mut self, topic: TopicId, now: Millis) {
+        let Freshness { due_at, answered_at, streak, .. } = self.topics[topic].freshness;
+        if due_at.is_none() {
+            let pause = self.config.retry_backoff.after(streak, &mut self.rng);
+            self.refresh_at(topic, if streak == 0 { now } else { answered_at + pause });
+        }
+    }
+
+    pub(super) fn refresh_if_old(&mut self, topic: TopicId, now: Millis) {
+        if now >= self.topics[topic].freshness.answered_at + self.config.metadata_max_age {
+            self.refresh_at(topic, now);
+        }
+    }
+
+    /// A broker that fails may have been replaced.
+    pub(super) fn refresh_topics_led_by(&mut self, node: NodeId, now: Millis) {
+        let is_led = |partition: &Partition| self.network.broker(partition.leader.id) == Some(node);
+        let affected = self.topics.select(|topic| {
+            let in_use =
+                now < topic.used_at + self.config.metadata_max_age || !topic.is_idle(&self.ring);
+            in_use && topic.partitions.iter().any(is_led)
+        });
+        affected.into_iter().for_each(|topic| self.refresh_soon(topic, now));
+    }
+
+    /// Asks about every topic that wants it, due or not, so that their backoffs fall into step.
+    pub(super) fn refresh_metadata(&mut self, now: Millis) {
+        let Some(due_at) = self.refresh.due_at else { return };
+        if !self.wake.reached(due_at.max(self.refresh.not_before), now) {
+            return;
+        }
+        let wanted = self.topics.select(|topic| topic.freshness.due_at.is_some());
+        if wanted.is_empty() {
+            self.refresh.due_at = None;
+            return;
+        }
+        let is_asking = |request: &Request| matches!(request, Request::Metadata(_));
+        let Some((connection, versions)) = self.connection_to_ask(is_asking, now) else { return };
+        self.refresh.not_before = now + self.config.retry_backoff.first;
+        if wanted.iter().any(|&topic| self.topics[topic].freshness.streak >= FRUITLESS) {
+            self.network.widen();
+        }
+        // A request has one flag for whether its topics may be created.
+        let (creatable, others): (Vec<_>, Vec<_>) =
+            wanted.into_iter().partition(|&topic| self.may_create(&self.topics[topic]));
+        self.ask(connection, versions.metadata, &creatable, true, now);
+        self.ask(connection, versions.metadata, &others, false, now);
+    }
+
+    pub(super) fn handle_metadata(
+        &mut self,
+        connection: ConnectionId,
+        query: &Query,
+        version: i16,
+        body: &[u8],
+        now: Millis,
+    ) -> Result<(), Fault> {
+        let response: metadata::Response = wire::decode(Api::Metadata, version, body)
+            .map_err(|_| Fault::Malformed(Api::Metadata))?;
+        if response.error == ErrorCode::REBOOTSTRAP_REQUIRED {
+            self.network.set_brokers([].into_iter());
+            self.reschedule_all(now);
+        }
+        if response.error != ErrorCode::NONE {
+            return Err(Fault::Refused(Api::Metadata, response.error));
+        }
+        if response.brokers.len() == 0 {
+            return Err(Fault::Protocol("its metadata lists no brokers"));
+        }
+        self.throttle(connection, response.throttle_ms, now);
+        if query.number < self.refresh.answered {
+            return Ok(());
+        }
+        self.refresh.answered = query.number;
+        self.check_cluster(response.cluster_id);
+        self.network.set_brokers(response.brokers);
+
+        let is_open = |topic: &TopicState| {
+            topic.freshness.asked >= query.number && topic.freshness.answered < query.number
+        };
+        for described in response.topics {
+            if let Some(id) =
+                self.topics.find(described.name).filter(|&id| is_open(&self.topics[id]))
+            {
+                self.learn(id, query, Some(described), connection.node, now);
+            }
+        }
+        for id in
+            self.topics.select(|topic| is_open(topic) && topic.freshness.asked == query.number)
+        {
+            self.learn(id, query, None, connection.node, now);
+        }
+
+        self.refresh.due_at = self.topics.iter().filter_map(|(_, it)| it.freshness.due_at).min();
+        self.schedule.reserve(self.topics.iter().map(|(_, it)| it.partitions.len()).sum());
+        self.routing_due = true;
+        self.reschedule_all(now);
+        Ok(())
+    }
+
+    /// A broker that refuses a batch can say who leads now.
+    pub(super) fn follow_hint(&mut self, id: PartitionId, hint: Leader) {
+        let partition = &mut self.topics[id];
+        if hint.id >= 0 && hint.epoch > partition.leader.epoch {
+            // Only the first few go without a pause, in case brokers pass us round for ever.
+            partition.leader = hint;
+            partition.retry_at =
+                if partition.failures <= FRUITLESS { 0 } else { partition.retry_at };
+        }
+    }
+
+    /// Adds to the time for which the cluster has called a topic unknown or forbidden.
+    pub(super) fn note_refusal(&mut self, id: TopicId, reason: Reason, now: Millis) {
+        let refusal =
+            self.topics[id].refusal.get_or_insert(Refusal { reason, last_at: now, lasted: 0 });
+        // A longer gap than our own backoff means that the cluster was not there to be asked.
+        refusal.lasted += (now - refusal.last_at).min(2 * self.config.retry_backoff.max + 1000);
+        (refusal.reason, refusal.last_at) = (reason, now);
+    }
+
+    /// Fails the records of a topic that is no longer worth waiting for.
+    pub(super) fn enforce_topic_timeout(&mut self, id: TopicId, now: Millis) {
+        let (topic, timeout) = (&self.topics[id], self.config.topic_timeout);
+        if let Some(Refusal { reason, lasted, .. }) = topic.refusal
+            && !topic.is_literal
+            && lasted >= timeout
+        {
+            let state = if reason == Reason::UnknownTopic { "unknown" } else { "forbidden" };
+            let text =
+                format!("the cluster has called it {state} for \"topic_timeout\", {timeout}ms");
+            self.fail_topic(id, reason, &Cause::Other(text), now);
+        }
+    }
+
+    fn may_create(&self, topic: &TopicState) -> bool {
+        match self.config.auto_create_topics {
+            AutoCreate::Literal => topic.is_literal,
+            AutoCreate::All => true,
+            AutoCreate::Off => false,
+        }
+    }
+
+    fn ask(
+        &mut self,
+        id: ConnectionId,
+        version: i16,
+        topics: &[TopicId],
+        may_create: bool,
+        now: Millis,
+    ) {
+        let Some(connection) = self.network.connection_mut(id).filter(|_| !topics.is_empty())
+        else {
+            return;
+        };
+        self.refresh.asked += 1;
+        topics.iter().for_each(|&topic| self.topics[topic].freshness.asked = self.refresh.asked);
+        let names: Vec<_> =
+            topics.iter().map(|&topic| self.topics[topic].name.as_bytes()).collect();
+        let bytes = metadata::request(version, &self.config.client_id, &names, may_create);
+        let query = Query { number: self.refresh.asked, next_serial: self.ring.next_serial() };
+        connection.send(bytes, Request::Metadata(query), true, now);
+    }
+
+    fn check_cluster(&mut self, cluster_id: &[u8]) {
+        let cluster = crc32fast::hash(cluster_id);
+        if !cluster_id.is_empty()
+            && self.refresh.cluster.replace(cluster).is_some_and(|it| it != cluster)
+        {
+            self.identity.change_cluster();
+            for id in self.topics.select(|_| true) {
+                forget_leaders(&mut self.topics[id]);
+            }
+        }
+    }
+
+    /// `described` is `None` when the answer leaves the topic out.
+    fn learn(
+        &mut self,
+        id: TopicId,
+        query: &Query,
+        described: Option<metadata::Topic>,
+        node: NodeId,
+        now: Millis,
+    ) {
+        let freshness = &mut self.topics[id].freshness;
+        let is_quick = now < freshness.answered_at + 2 * self.config.retry_backoff.max;
+        *freshness = Freshness {
+            due_at: None,
+            asked: freshness.asked,
+            answered: query.number,
+            answered_at: now,
+            covered_serial: query.next_serial,
+            lapses_at: now + 2 * self.config.metadata_max_age,
+            streak: if is_quick { freshness.streak.saturating_add(1) } else { 1 },
+        };
+        match described {
+            None => self.learn_error(id, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, node, now),
+            Some(topic) if topic.error != ErrorCode::NONE => {
+                self.learn_error(id, topic.error, node, now)
+            }
+            Some(topic) if (1..=MAX_PARTITIONS).contains(&topic.partitions.len()) => {
+                self.learn_partitions(id, topic);
+            }
+            Some(_) => self.learn_error(id, ErrorCode::LEADER_NOT_AVAILABLE, node, now),
+        }
+    }
+
+    fn learn_partitions(&mut self, id: TopicId, described: metadata::Topic) {
+        let topic = &mut self.topics[id];
+        topic.refusal.take_if(|refusal| refusal.reason == Reason::UnknownTopic);
+        let count = described.partitions.len();
+        if described.id != 0 && described.id != topic.id {
+            // Sequences carry on: a broker without state takes any, or says that it does not.
+            forget_leaders(topic);
+            (topic.id, topic.partition_count) = (described.id, 0);
+        }
+        // One topic never shrinks, so a lower count under the same id is a broker's old news.
+        let floor = if described.id == 0 { 0 } else { topic.partition_count };
+        topic.partition_count = floor.max(count as u32);
+        while topic.partitions.len() < count {
+            topic.partitions.push(Partition::new(self.ring.add_queue()));
+        }
+
+        for metadata::Partition { index, leader } in described.partitions {
+            let index = usize::try_from(index).ok().filter(|&index| index < count);
+            let Some(partition) = index.map(|index| &mut topic.partitions[index]) else { continue };
+            let is_older = (0..partition.leader.epoch).contains(&leader.epoch);
+            if is_older && partition.regressions + 1 < MAX_REGRESSIONS {
+                partition.regressions += 1;
+                continue;
+            }
+            if leader.id != partition.leader.id {
+                partition.retry_at = 0;
+            }
+            (partition.leader, partition.regressions) = (leader, 0);
+        }
+    }
+
+    fn learn_error(&mut self, id: TopicId, code: ErrorCode, node: NodeId, now: Millis) {
+        let may_create = self.may_create(&self.topics[id]);
+        let said = format!("{} answered {code}", self.network.describe(node));
+        let (reason, advice, grace) = match code {
+            ErrorCode::INVALID_TOPIC_EXCEPTION => {
+                return self.fail_topic(id, Reason::InvalidTopic, &Cause::Other(said), now);
+            }
+            ErrorCode::TOPIC_AUTHORIZATION_FAILED => (Reason::NotAuthorized, "access is denied", 0),
+            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION if !may_create => (
+                Reason::UnknownTopic,
+                "it does not exist, and \"auto_create_topics\" does not cover it",
+                0,
+            ),
+            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => (
+                Reason::UnknownTopic,
+                "it does not exist, and the broker has not created it",
+                Outage::ROUTINE,
+            ),
+            _ => (Reason::UnknownTopic, "it is not available", Outage::ROUTINE),
+        };
+        let topic = &mut self.topics[id];
+        topic.partition_count = 0;
+        forget_leaders(topic);
+        let text = format!("topic \"{}\": {advice}: {said}", topic.name);
+        topic.outage.fail(text, grace, &mut self.notices, now);
+        self.note_refusal(id, reason, now);
+        self.enforce_topic_timeout(id, now);
+    }
+}
+
+fn forget_leaders(topic: &mut TopicState) {
+    topic.partitions.iter_mut().for_each(|partition| partition.leader = Leader::UNKNOWN);
+}

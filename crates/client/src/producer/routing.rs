@@ -1,0 +1,184 @@
+//! Gives each record its partition. Once it has one it keeps it, which is what keeps order.
+
+use ngx_kafka_store::{QueueId, Record};
+
+use super::schedule::Phase;
+use super::topics::PartitionId;
+use super::{Producer, TopicId};
+use crate::report::Cause;
+use crate::{Millis, Reason};
+
+/// Records that one event may take out of the unassigned queues.
+const ROUTED_PER_EVENT: usize = 8192;
+
+/// What a record says about its partition.
+#[derive(Clone, Copy)]
+pub(super) enum Wish {
+    Partition(u32),
+    KeyHash(u32),
+    Any,
+}
+
+/// The partition that a topic's keyless records are filling.
+#[derive(Default)]
+pub(super) struct Sticky {
+    index: Option<u32>,
+    /// It holds for this round of lingering only.
+    round: Option<u64>,
+    /// Taken from a backlog, which spreads by size since it spans many rounds.
+    bytes: usize,
+}
+
+impl Sticky {
+    pub fn leave(&mut self) {
+        self.round = None;
+    }
+}
+
+impl Producer {
+    #[inline]
+    pub(super) fn wish(&self, record: &Record) -> Wish {
+        match (record.partition(), record.key()) {
+            (Some(index), _) => Wish::Partition(index),
+            (None, Some(key)) => Wish::KeyHash(self.config.partitioner.hash(key)),
+            (None, None) => Wish::Any,
+        }
+    }
+
+    /// `None` when the record must wait among the topic's unassigned ones.
+    #[inline]
+    pub(super) fn route_new(&mut self, topic: TopicId, wish: Wish, now: Millis) -> Option<u32> {
+        if self.ring.backlog(self.topics[topic].unassigned).records > 0 {
+            return None;
+        }
+        self.route(topic, wish, now)
+    }
+
+    /// The queue for a record about to be committed, whose arrival will now be noticed.
+    #[inline]
+    pub(super) fn expect_record(&mut self, topic: TopicId, target: Option<u32>) -> QueueId {
+        let Some(index) = target else {
+            let queue = self.topics[topic].unassigned;
+            if self.ring.backlog(queue).records == 0 {
+                self.routing_due = true;
+                self.wake.at_once();
+            }
+            return queue;
+        };
+        let id = PartitionId { topic, index };
+        let partition = &mut self.topics[id];
+        if partition.phase == Phase::Idle {
+            partition.phase = Phase::Lingering;
+            self.schedule.linger(id);
+        }
+        partition.queue
+    }
+
+    pub(super) fn route_backlogs(&mut self, now: Millis) {
+        if !std::mem::take(&mut self.routing_due) {
+            return;
+        }
+        let mut waiting =
+            self.topics.select(|topic| self.ring.backlog(topic.unassigned).records > 0);
+        // A large backlog must not keep the budget from a small one.
+        waiting.sort_by_key(|&id| self.ring.backlog(self.topics[id].unassigned).records);
+        let mut budget = ROUTED_PER_EVENT;
+        for topic in waiting {
+            while budget > 0 && self.route_oldest(topic, now) {
+                budget -= 1;
+            }
+        }
+        if budget == 0 {
+            self.routing_due = true;
+            self.wake.at_once();
+        }
+    }
+
+    /// Returns whether a record left the unassigned queue.
+    fn route_oldest(&mut self, topic: TopicId, now: Millis) -> bool {
+        let unassigned = self.topics[topic].unassigned;
+        let Some(record) = self.ring.front(unassigned) else { return false };
+        let (wish, size, serial) = (self.wish(&record), record.size(), record.serial());
+        if let Some(index) = self.route(topic, wish, now) {
+            let id = PartitionId { topic, index };
+            self.ring.transfer(unassigned, self.topics[id].queue);
+            if self.topics[id].phase == Phase::Idle {
+                self.schedule_partition(id, now);
+            }
+            let sticky = &mut self.topics[topic].sticky;
+            sticky.bytes += if matches!(wish, Wish::Any) { size } else { 0 };
+            if sticky.bytes >= self.schedule.batch_size() {
+                sticky.leave();
+            }
+            return true;
+        }
+
+        let state = &self.topics[topic];
+        match wish {
+            Wish::Partition(index)
+                if (1..=index).contains(&state.partition_count)
+                    && state.freshness.covers(serial) =>
+            {
+                let count = state.partition_count;
+                let cause =
+                    Cause::Other(format!("it has no partition {index}, only {count} in all"));
+                self.fail_unassigned(topic, 1, Reason::UnknownTopic, &cause);
+                return true;
+            }
+            // The partition may be new. Its neighbours wait for the answer, so do not back off.
+            _ if state.partition_count > 0 => self.refresh_at(topic, now),
+            _ => self.refresh_soon(topic, now),
+        }
+        false
+    }
+
+    #[inline]
+    fn route(&mut self, topic: TopicId, wish: Wish, now: Millis) -> Option<u32> {
+        let state = &self.topics[topic];
+        let count = state.partition_count;
+        if count == 0 || state.freshness.has_lapsed(now) {
+            return None;
+        }
+        match wish {
+            Wish::Partition(index) => (index < count).then_some(index),
+            Wish::KeyHash(hash) => Some(hash % count),
+            Wish::Any => match state.sticky {
+                Sticky { index: Some(index), round: Some(round), .. }
+                    if round == self.schedule.round() && index < count =>
+                {
+                    Some(index)
+                }
+                _ => Some(self.move_sticky(topic, now)),
+            },
+        }
+    }
+
+    /// Partitions take turns, skipping those that are down unless all are.
+    #[cold]
+    fn move_sticky(&mut self, topic: TopicId, now: Millis) -> u32 {
+        let count = self.topics[topic].partition_count;
+        let last = self.topics[topic].sticky.index.unwrap_or_else(|| self.rng.u32(..count));
+        let mut turns = (1..=count).map(|step| (last + step) % count);
+        let up = turns.find(|&index| self.probe(PartitionId { topic, index }, now));
+        let index = up.unwrap_or((last + 1) % count);
+        let round = Some(self.schedule.round());
+        self.topics[topic].sticky = Sticky { index: Some(index), round, bytes: 0 };
+        index
+    }
+
+    /// Whether a partition is up. One that is avoided gets no records that would show its return,
+    /// so this also asks for what will.
+    fn probe(&mut self, id: PartitionId, now: Millis) -> bool {
+        let partition = &self.topics[id];
+        let leader = self.network.broker(partition.leader.id);
+        match leader.and_then(|node| self.network.node_mut(node)) {
+            None => self.refresh_soon(id.topic, now),
+            Some(node) if node.is_down(now) => node.want(),
+            Some(_) => {
+                return partition.failures == 0
+                    && !self.is_stalled(partition.queue, partition.delivered_at, now);
+            }
+        }
+        false
+    }
+}

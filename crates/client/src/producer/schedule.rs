@@ -1,0 +1,178 @@
+//! When a partition's records may go.
+//!
+//! Lingering goes in rounds that all partitions share, so that one request carries many batches
+//! and an event never has to look at a partition that has nothing to do.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem;
+
+use super::Producer;
+use super::topics::PartitionId;
+use crate::Millis;
+use crate::network::NodeId;
+use crate::report::Outage;
+use crate::wake::Wake;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Phase {
+    /// Has no records.
+    Idle,
+    /// In [`Schedule::lingering`].
+    Lingering,
+    /// In one of the other lists.
+    Waiting,
+    /// Its front records are in a request.
+    InFlight,
+}
+
+pub(super) struct Schedule {
+    batch_size: usize,
+    round: u64,
+    round_bytes: usize,
+    round_end: Millis,
+    /// Records with a lower serial have finished lingering.
+    due_serial: u64,
+    lingering: Vec<PartitionId>,
+    /// Backing off, or without a leader.
+    parked: Vec<PartitionId>,
+    unpark_at: Millis,
+    /// By leader, in the order in which they became ready.
+    pub ready: BTreeMap<NodeId, VecDeque<PartitionId>>,
+    pub served_last: Option<NodeId>,
+}
+
+impl Schedule {
+    pub fn new(batch_size: usize) -> Self {
+        Self {
+            batch_size,
+            round: 0,
+            round_bytes: 0,
+            round_end: Millis::MAX,
+            due_serial: 0,
+            lingering: Vec::new(),
+            parked: Vec::new(),
+            unpark_at: Millis::MAX,
+            ready: BTreeMap::new(),
+            served_last: None,
+        }
+    }
+
+    pub fn batch_size(&self) -> usize {
+        self.batch_size
+    }
+
+    #[inline]
+    pub fn round(&self) -> u64 {
+        self.round
+    }
+
+    #[inline]
+    pub fn add_to_round(&mut self, size: usize, due: Millis, wake: &mut Wake) {
+        self.round_bytes += size;
+        let due = if self.round_bytes >= self.batch_size { 0 } else { due };
+        if due < self.round_end {
+            self.round_end = due;
+            wake.at(due);
+        }
+    }
+
+    /// Does not allocate, given [`Self::reserve`].
+    #[inline]
+    pub fn linger(&mut self, id: PartitionId) {
+        self.lingering.push(id);
+    }
+
+    pub fn reserve(&mut self, partitions: usize) {
+        self.lingering.reserve(partitions.saturating_sub(self.lingering.len()));
+    }
+}
+
+impl Producer {
+    /// Ends the round and the backoffs whose time has come.
+    pub(super) fn release_partitions(&mut self, now: Millis) {
+        let schedule = &mut self.schedule;
+        if self.draining || self.wake.reached(schedule.round_end, now) {
+            schedule.round += 1;
+            (schedule.round_bytes, schedule.round_end) = (0, Millis::MAX);
+            schedule.due_serial = self.ring.next_serial();
+            // Emptied in place, to keep its capacity. All are due, so none comes back.
+            while let Some(id) = self.schedule.lingering.pop() {
+                self.schedule_partition(id, now);
+            }
+        }
+        if self.wake.reached(self.schedule.unpark_at, now) {
+            self.schedule.unpark_at = Millis::MAX;
+            for id in mem::take(&mut self.schedule.parked) {
+                self.schedule_partition(id, now);
+            }
+        }
+    }
+
+    /// Sorts every listed partition afresh, after leaders have changed or records have failed.
+    pub(super) fn reschedule_all(&mut self, now: Millis) {
+        let mut listed: Vec<_> =
+            mem::take(&mut self.schedule.ready).into_values().flatten().collect();
+        listed.append(&mut self.schedule.parked);
+        listed.append(&mut self.schedule.lingering);
+        self.schedule.unpark_at = Millis::MAX;
+        for id in listed {
+            self.schedule_partition(id, now);
+        }
+    }
+
+    /// Puts a partition that is in no list and no request where it belongs.
+    pub(super) fn schedule_partition(&mut self, id: PartitionId, now: Millis) {
+        self.vacate_if_gone(id);
+        let partition = &mut self.topics[id];
+        let Some(oldest) = self.ring.front(partition.queue) else {
+            (partition.phase, partition.retry_at) = (Phase::Idle, 0);
+            return self.topics.set_failures(id, 0);
+        };
+        if oldest.serial() >= self.schedule.due_serial {
+            partition.phase = Phase::Lingering;
+            return self.schedule.linger(id);
+        }
+        partition.phase = Phase::Waiting;
+        match self.network.broker(partition.leader.id) {
+            None => self.park_leaderless(id, now),
+            Some(_) if !self.wake.reached(partition.retry_at, now) => {
+                self.schedule.unpark_at = self.schedule.unpark_at.min(partition.retry_at);
+                self.schedule.parked.push(id);
+            }
+            Some(node) => {
+                self.schedule.ready.entry(node).or_default().push_back(id);
+                self.refresh_if_old(id.topic, now);
+            }
+        }
+    }
+
+    fn park_leaderless(&mut self, id: PartitionId, now: Millis) {
+        self.schedule.parked.push(id);
+        self.topics.set_failures(id, self.topics[id].failures.max(1));
+        self.refresh_soon(id.topic, now);
+        let topic = &mut self.topics[id.topic];
+        // A topic that is missing as a whole has been reported as such.
+        if topic.partition_count > 0 {
+            let text = format!("topic \"{}\": partition {} has no leader", topic.name, id.index);
+            topic.outage.fail(text, Outage::ROUTINE, &mut self.notices, now);
+        }
+    }
+
+    /// A topic that was recreated with fewer partitions places the records of the others anew.
+    fn vacate_if_gone(&mut self, id: PartitionId) {
+        let topic = &self.topics[id.topic];
+        let (unassigned, count) = (topic.unassigned, topic.partition_count);
+        if count == 0 || id.index < count {
+            return;
+        }
+        let partition = &mut self.topics[id];
+        // Whatever was written there went with the old topic.
+        partition.doubt = None;
+        self.identity.retire(&mut partition.numbering);
+        while self.ring.backlog(partition.queue).records > 0 {
+            self.ring.transfer(partition.queue, unassigned);
+            self.routing_due = true;
+            self.wake.at_once();
+        }
+    }
+}

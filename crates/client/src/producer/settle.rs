@@ -1,0 +1,254 @@
+//! Acts on what became of a batch: delivers its records, fails some, or arranges another try.
+
+use super::dispatch::Batch;
+use super::ledger::{Delivery, Failure};
+use super::schedule::Phase;
+use super::topics::PartitionId;
+use super::verdict::Verdict;
+use super::{Producer, TopicId};
+use crate::network::NodeId;
+use crate::report::{Cause, Excerpt, Outage};
+use crate::wire::produce;
+use crate::{Millis, Reason};
+
+/// How long a topic's batches stay small after one was too large. Its limit may be raised.
+const BATCH_LIMIT_LIFETIME: Millis = 300_000;
+
+impl Producer {
+    pub(super) fn settle(
+        &mut self,
+        batch: &Batch,
+        answer: &produce::Partition,
+        node: NodeId,
+        now: Millis,
+    ) {
+        let (id, records) = (batch.partition, batch.size.records);
+        let cause = |producer: &Self| Cause::Other(producer.quote(answer, node));
+        match Verdict::of(answer.error) {
+            Verdict::Written => {
+                self.deliver(batch, Some(answer.base_offset).filter(|&it| it >= 0), now)
+            }
+            Verdict::WrittenBefore if self.topics[id].doubt.is_some() => {
+                self.deliver(batch, None, now)
+            }
+            Verdict::Moved => {
+                self.cast_doubt(batch);
+                self.back_off(id, answer, node, Outage::ROUTINE, now);
+                self.refresh_soon(id.topic, now);
+            }
+            Verdict::Uncertain => {
+                self.cast_doubt(batch);
+                self.back_off(id, answer, node, 0, now);
+                self.refresh_soon(id.topic, now);
+            }
+            Verdict::Forbidden => {
+                self.back_off(id, answer, node, 0, now);
+                self.note_refusal(id.topic, Reason::NotAuthorized, now);
+            }
+            // A first attempt that is called a duplicate has numbers that the broker cannot use.
+            Verdict::OutOfSequence | Verdict::WrittenBefore => {
+                self.topics[id].doubt.take_if(|doubt| doubt.is_only(records));
+                self.renumber(id, &cause(self));
+                self.back_off(id, answer, node, Outage::ROUTINE, now);
+            }
+            Verdict::Fenced => {
+                batch.sequence.inspect(|sequence| self.identity.discard(sequence.producer_id));
+                self.renumber(id, &cause(self));
+                self.back_off(id, answer, node, 0, now);
+            }
+            Verdict::NoIdempotence
+                if batch.sequence.is_some() && self.do_without_idempotence(node, answer.error) => {}
+            Verdict::Unavailable | Verdict::NoIdempotence => {
+                self.back_off(id, answer, node, 0, now)
+            }
+            Verdict::NoCompression if batch.is_compressed => self.stop_compressing(node),
+            Verdict::NoCompression => {
+                self.fail(id, records, |_| true, Reason::Rejected, &cause(self))
+            }
+            Verdict::TooLarge if records > 1 => {
+                let limit = (batch.size.bytes / 2, now + BATCH_LIMIT_LIFETIME);
+                self.topics[id.topic].batch_limit = limit;
+                self.allow_reshaping(id);
+            }
+            Verdict::TooLarge => self.fail(id, 1, |_| true, Reason::TooLarge, &cause(self)),
+            Verdict::Corrupt if self.topics[id].failures == 0 => {
+                self.back_off(id, answer, node, Outage::ROUTINE, now)
+            }
+            Verdict::BadRecords | Verdict::Corrupt => self.weed(batch, answer, &cause(self)),
+            Verdict::Refused(reason) => self.fail(id, records, |_| true, reason, &cause(self)),
+        }
+        self.schedule_partition(id, now);
+    }
+
+    /// No answer will come. The connection's own backoff paces the retry.
+    pub(super) fn settle_unanswered(&mut self, batch: &Batch, was_sent: bool, now: Millis) {
+        if was_sent {
+            self.cast_doubt(batch);
+        }
+        self.schedule_partition(batch.partition, now);
+    }
+
+    /// With `acks 0`, written to the socket is as delivered as a record gets.
+    pub(super) fn settle_unacknowledged(&mut self, batch: &Batch, now: Millis) {
+        self.deliver(batch, None, now);
+        self.schedule_partition(batch.partition, now);
+    }
+
+    /// Fails all of a topic's records that are not in a request, and forgets it if it can.
+    pub(super) fn fail_topic(
+        &mut self,
+        topic: TopicId,
+        reason: Reason,
+        cause: &Cause,
+        now: Millis,
+    ) {
+        self.fail_unassigned(topic, usize::MAX, reason, cause);
+        let mut is_listed = false;
+        for index in 0..self.topics[topic].partitions.len() as u32 {
+            let id = PartitionId { topic, index };
+            if matches!(self.topics[id].phase, Phase::Lingering | Phase::Waiting) {
+                self.fail(id, usize::MAX, |_| true, reason, cause);
+                is_listed = true;
+            }
+        }
+        if is_listed {
+            self.reschedule_all(now);
+        }
+        self.forget_topic(topic);
+    }
+
+    pub(super) fn fail_unassigned(
+        &mut self,
+        topic: TopicId,
+        records: usize,
+        reason: Reason,
+        cause: &Cause,
+    ) {
+        let failure = Failure { reason, maybe_written: false };
+        self.ring.settle(self.topics[topic].unassigned, records, |_, record| {
+            self.ledger.failed(&record, failure, cause, &mut self.wake);
+            true
+        });
+    }
+
+    fn deliver(&mut self, batch: &Batch, base_offset: Option<i64>, now: Millis) {
+        let (id, records) = (batch.partition, batch.size.records);
+        let (queue, doubt) = (self.topics[id].queue, self.topics[id].doubt.take());
+        self.note_flow(queue, now);
+        if batch.sequence.is_some() && doubt.is_some_and(|doubt| doubt.is_ambiguous(records)) {
+            let failure = Failure { reason: Reason::Lost, maybe_written: true };
+            let cause =
+                Cause::Other("it was acknowledged, but that may be for an earlier attempt".into());
+            self.ring.settle(queue, records, |_, record| {
+                self.ledger.failed(&record, failure, &cause, &mut self.wake);
+                true
+            });
+        } else {
+            self.ring.settle(queue, records, |position, record| {
+                self.ledger.delivered(&record, || Delivery {
+                    partition: id.index,
+                    offset: base_offset.and_then(|base| base.checked_add(position as i64)),
+                });
+                true
+            });
+        }
+
+        let partition = &mut self.topics[id];
+        partition.numbering.iter_mut().for_each(|numbering| numbering.advance(records));
+        partition.max_records = partition.max_records.saturating_mul(2);
+        partition.delivered_at = now;
+        self.topics.set_failures(id, 0);
+        let topic = &mut self.topics[id.topic];
+        topic.refusal = None;
+        if topic.troubled == 0 {
+            topic.outage.end(format_args!("topic \"{}\"", topic.name), &mut self.notices, now);
+        }
+    }
+
+    /// Fails the records that the broker points to. If it points to none, halving finds them.
+    fn weed(&mut self, batch: &Batch, answer: &produce::Partition, cause: &Cause) {
+        let (id, records) = (batch.partition, batch.size.records);
+        let mut is_bad = vec![records == 1; records];
+        for bad in answer.bad_records.clone() {
+            let flag = usize::try_from(bad.position).ok().and_then(|at| is_bad.get_mut(at));
+            flag.into_iter().for_each(|flag| *flag = true);
+        }
+        if is_bad.contains(&true) {
+            self.fail(id, records, |position| is_bad[position], Reason::Rejected, cause);
+        } else {
+            self.topics[id].max_records = records / 2;
+        }
+        self.allow_reshaping(id);
+    }
+
+    /// Fails those of the first `records` that `is_chosen` picks by position.
+    fn fail(
+        &mut self,
+        id: PartitionId,
+        records: usize,
+        is_chosen: impl Fn(usize) -> bool,
+        reason: Reason,
+        cause: &Cause,
+    ) {
+        let partition = &mut self.topics[id];
+        let covered = partition.doubt.as_ref().map_or(0, |doubt| doubt.covered());
+        let mut doubted = 0;
+        self.ring.settle(partition.queue, records, |position, record| {
+            if is_chosen(position) {
+                let failure = Failure { reason, maybe_written: position < covered };
+                doubted += usize::from(failure.maybe_written);
+                self.ledger.failed(&record, failure, cause, &mut self.wake);
+            }
+            is_chosen(position)
+        });
+        partition.doubt.iter_mut().for_each(|doubt| doubt.remove(doubted));
+        // Whether the broker has used up these sequence numbers will never be known.
+        if partition.doubt.take_if(|doubt| doubt.covered() == 0).is_some() {
+            self.identity.retire(&mut partition.numbering);
+        }
+    }
+
+    /// Under new numbers the broker would not recognise records in doubt, so those end here.
+    fn renumber(&mut self, id: PartitionId, cause: &Cause) {
+        let doubted = self.topics[id].doubt.as_ref().map_or(0, |doubt| doubt.covered());
+        self.fail(id, doubted, |_| true, Reason::Lost, cause);
+        self.identity.retire(&mut self.topics[id].numbering);
+    }
+
+    fn cast_doubt(&mut self, batch: &Batch) {
+        self.topics[batch.partition].doubt.get_or_insert_default().add_attempt(batch.size.records);
+    }
+
+    fn allow_reshaping(&mut self, id: PartitionId) {
+        self.topics[id].doubt.iter_mut().for_each(|doubt| doubt.allow_reshaping());
+    }
+
+    fn back_off(
+        &mut self,
+        id: PartitionId,
+        answer: &produce::Partition,
+        node: NodeId,
+        grace: Millis,
+        now: Millis,
+    ) {
+        let failures = self.topics[id].failures.saturating_add(1);
+        self.topics.set_failures(id, failures);
+        self.topics[id].retry_at = now + self.config.retry_backoff.after(failures, &mut self.rng);
+        if let Some(hint) = answer.leader {
+            self.follow_hint(id, hint);
+        }
+        let quote = self.quote(answer, node);
+        let topic = &mut self.topics[id.topic];
+        let text = format!("topic \"{}\": partition {}: {quote}", topic.name, id.index);
+        topic.outage.fail(text, grace, &mut self.notices, now);
+    }
+
+    fn quote(&self, answer: &produce::Partition, node: NodeId) -> String {
+        let said = format!("{} answered {}", self.network.describe(node), answer.error);
+        let specific = answer.bad_records.clone().next().map(|bad| bad.message);
+        match specific.filter(|message| !message.is_empty()).unwrap_or(answer.message) {
+            [] => said,
+            message => format!("{said}: {}", Excerpt::<200>::of(message)),
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! The topics in use, and what is known of their partitions.
+
+use std::collections::HashMap;
+use std::ops::{Index, IndexMut};
+
+use ngx_kafka_store::{QueueId, Ring};
+
+use super::doubt::Doubt;
+use super::identity::Numbering;
+use super::refresh::Freshness;
+use super::routing::Sticky;
+use super::schedule::Phase;
+use crate::report::Outage;
+use crate::wire::Uuid;
+use crate::wire::metadata::Leader;
+use crate::{Millis, Reason};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TopicId(usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct PartitionId {
+    pub topic: TopicId,
+    pub index: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Topics {
+    slots: Vec<Option<TopicState>>,
+    by_name: HashMap<Box<[u8]>, TopicId>,
+    /// How many are not literal.
+    variable: usize,
+    /// When a search for a topic to forget last found none.
+    pub crowded_at: Option<Millis>,
+}
+
+pub(super) struct TopicState {
+    /// A valid name, so ASCII.
+    pub name: Box<str>,
+    /// Written out by the operator: never forgotten, and waited for without limit.
+    pub is_literal: bool,
+    pub id: Uuid,
+    /// Zero until the cluster has described it, and while it refuses to.
+    pub partition_count: u32,
+    /// Longer than the count when the topic was recreated with fewer.
+    pub partitions: Vec<Partition>,
+    /// Records without a partition yet. While there are any, new ones join them, to keep order.
+    pub unassigned: QueueId,
+    pub sticky: Sticky,
+    pub freshness: Freshness,
+    pub refusal: Option<Refusal>,
+    /// The largest batch to send, and until when, after the broker called one too large.
+    pub batch_limit: (usize, Millis),
+    pub used_at: Millis,
+    /// How many partitions have failures.
+    pub troubled: usize,
+    pub outage: Outage,
+}
+
+/// The cluster calls a topic unknown or forbidden.
+pub(super) struct Refusal {
+    pub reason: Reason,
+    pub last_at: Millis,
+    /// Without the time during which the cluster could not be asked.
+    pub lasted: Millis,
+}
+
+pub(super) struct Partition {
+    pub queue: QueueId,
+    pub phase: Phase,
+    pub leader: Leader,
+    /// How often in a row metadata has named an older leader than `leader`.
+    pub regressions: u8,
+    pub numbering: Option<Numbering>,
+    pub doubt: Option<Doubt>,
+    /// Halved to find a record that the broker rejects without pointing to it.
+    pub max_records: usize,
+    /// Since the last delivery. Changed through [`Topics::set_failures`].
+    pub failures: u32,
+    pub retry_at: Millis,
+    pub delivered_at: Millis,
+}
+
+impl Topics {
+    pub fn find(&self, name: &[u8]) -> Option<TopicId> {
+        self.by_name.get(name).copied()
+    }
+
+    pub fn add(&mut self, name: &[u8], is_literal: bool, ring: &mut Ring) -> TopicId {
+        let id = TopicId(self.slots.iter().position(Option::is_none).unwrap_or_else(|| {
+            self.slots.push(None);
+            self.slots.len() - 1
+        }));
+        self.slots[id.0] = Some(TopicState {
+            name: String::from_utf8_lossy(name).into(),
+            is_literal,
+            id: 0,
+            partition_count: 0,
+            partitions: Vec::new(),
+            unassigned: ring.add_queue(),
+            sticky: Sticky::default(),
+            freshness: Freshness::default(),
+            refusal: None,
+            batch_limit: (0, 0),
+            used_at: 0,
+            troubled: 0,
+            outage: Outage::default(),
+        });
+        self.by_name.insert(name.into(), id);
+        self.variable += usize::from(!is_literal);
+        id
+    }
+
+    pub fn make_literal(&mut self, id: TopicId) {
+        self.variable -= usize::from(!std::mem::replace(&mut self[id].is_literal, true));
+    }
+
+    /// The topic is idle and not literal. Returns its partitions.
+    pub fn remove(&mut self, id: TopicId, ring: &mut Ring) -> Vec<Partition> {
+        let Some(topic) = self.slots[id.0].take() else { return Vec::new() };
+        self.by_name.remove(topic.name.as_bytes());
+        self.variable -= 1;
+        ring.remove_queue(topic.unassigned);
+        topic.partitions.iter().for_each(|partition| ring.remove_queue(partition.queue));
+        topic.partitions
+    }
+
+    pub fn variable_count(&self) -> usize {
+        self.variable
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (TopicId, &TopicState)> {
+        let slots = self.slots.iter().enumerate();
+        slots.filter_map(|(index, slot)| Some((TopicId(index), slot.as_ref()?)))
+    }
+
+    /// The ids of the topics that pass `test`, in a list that borrows nothing.
+    pub fn select(&self, mut test: impl FnMut(&TopicState) -> bool) -> Vec<TopicId> {
+        self.iter().filter(|(_, topic)| test(topic)).map(|(id, _)| id).collect()
+    }
+
+    pub fn set_failures(&mut self, id: PartitionId, failures: u32) {
+        let before = std::mem::replace(&mut self[id].failures, failures);
+        self[id.topic].troubled += usize::from(failures > 0);
+        self[id.topic].troubled -= usize::from(before > 0);
+    }
+}
+
+impl TopicState {
+    /// Holds no record, and nothing refers to its partitions.
+    pub fn is_idle(&self, ring: &Ring) -> bool {
+        ring.backlog(self.unassigned).records == 0
+            && self.partitions.iter().all(|partition| partition.phase == Phase::Idle)
+    }
+}
+
+impl Partition {
+    pub fn new(queue: QueueId) -> Self {
+        Self {
+            queue,
+            phase: Phase::Idle,
+            leader: Leader::UNKNOWN,
+            regressions: 0,
+            numbering: None,
+            doubt: None,
+            max_records: usize::MAX,
+            failures: 0,
+            retry_at: 0,
+            delivered_at: 0,
+        }
+    }
+}
+
+impl Index<TopicId> for Topics {
+    type Output = TopicState;
+
+    #[inline]
+    fn index(&self, id: TopicId) -> &TopicState {
+        self.slots[id.0].as_ref().expect("only idle topics are removed")
+    }
+}
+
+impl IndexMut<TopicId> for Topics {
+    #[inline]
+    fn index_mut(&mut self, id: TopicId) -> &mut TopicState {
+        self.slots[id.0].as_mut().expect("only idle topics are removed")
+    }
+}
+
+impl Index<PartitionId> for Topics {
+    type Output = Partition;
+
+    #[inline]
+    fn index(&self, id: PartitionId) -> &Partition {
+        &self[id.topic].partitions[id.index as usize]
+    }
+}
+
+impl IndexMut<PartitionId> for Topics {
+    #[inline]
+    fn index_mut(&mut self, id: PartitionId) -> &mut Partition {
+        &mut self[id.topic].partitions[id.index as usize]
+    }
+}

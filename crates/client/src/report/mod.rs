@@ -1,0 +1,62 @@
+//! What an operator is told: counters, and log lines at a limited rate.
+
+mod drops;
+mod excerpt;
+mod outage;
+mod stats;
+
+use std::collections::VecDeque;
+
+use crate::Millis;
+pub(crate) use drops::{Cause, Drops};
+pub(crate) use excerpt::Excerpt;
+pub(crate) use outage::Outage;
+pub use stats::{Reason, Stats};
+
+/// One line for the error log. Text from users and brokers in it is escaped.
+#[derive(Debug)]
+pub struct Notice {
+    pub level: Level,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Level {
+    Error,
+    Warning,
+}
+
+/// However many brokers and topics fail at once, this many lines in a window is all they get.
+const LINES_PER_WINDOW: u32 = 20;
+const WINDOW: Millis = 10_000;
+
+#[derive(Default)]
+pub(crate) struct Notices {
+    queue: VecDeque<Notice>,
+    window_end: Millis,
+    lines: u32,
+}
+
+impl Notices {
+    /// For lines whose number is limited by their nature.
+    pub fn push(&mut self, level: Level, text: String) {
+        self.queue.push_back(Notice { level, text });
+    }
+
+    /// Returns whether the window had room.
+    pub fn push_limited(&mut self, level: Level, text: String, now: Millis) -> bool {
+        if now >= self.window_end {
+            (self.window_end, self.lines) = (now + WINDOW, 0);
+        }
+        let has_room = self.lines < LINES_PER_WINDOW;
+        if has_room {
+            self.lines += 1;
+            self.push(level, text);
+        }
+        has_room
+    }
+
+    pub fn pop(&mut self) -> Option<Notice> {
+        self.queue.pop_front()
+    }
+}

@@ -1,0 +1,53 @@
+//! One thing that keeps failing: logged at its start, now and then while it lasts, and at its end.
+
+use std::fmt::Display;
+
+use super::{Level, Notices};
+use crate::Millis;
+
+const REMINDER: Millis = 30_000;
+/// A change of cause is worth a line sooner than a reminder is.
+const NEW_CAUSE: Millis = 5_000;
+
+#[derive(Default)]
+pub(crate) struct Outage(Option<Ongoing>);
+
+struct Ongoing {
+    since: Millis,
+    /// When it was last logged, and with which text.
+    logged: Option<(Millis, String)>,
+    suppressed: u64,
+}
+
+impl Outage {
+    /// For failures that a healthy cluster shows in passing, such as during an election.
+    pub const ROUTINE: Millis = 3_000;
+
+    /// Notes a failure. Nothing is logged until the outage has lasted for `grace`.
+    pub fn fail(&mut self, text: String, grace: Millis, notices: &mut Notices, now: Millis) {
+        let outage = self.0.get_or_insert(Ongoing { since: now, logged: None, suppressed: 0 });
+        let due = match &outage.logged {
+            None => outage.since + grace,
+            Some((at, earlier)) => at + if *earlier == text { REMINDER } else { NEW_CAUSE },
+        };
+        if now >= due {
+            let line = match (outage.suppressed, (now - outage.since) / 1000) {
+                (0, _) => text.clone(),
+                (count, age) => format!("{text} (for {age}s, {count} messages suppressed)"),
+            };
+            if notices.push_limited(Level::Error, line, now) {
+                (outage.logged, outage.suppressed) = (Some((now, text)), 0);
+                return;
+            }
+        }
+        outage.suppressed += 1;
+    }
+
+    pub fn end(&mut self, subject: impl Display, notices: &mut Notices, now: Millis) {
+        if let Some(Ongoing { since, logged: Some(_), .. }) = self.0.take() {
+            let seconds = (now - since) as f64 / 1000.0;
+            // At the outage's own level, so that whoever saw it begin sees it end.
+            notices.push(Level::Error, format!("{subject} recovered after {seconds:.1}s"));
+        }
+    }
+}

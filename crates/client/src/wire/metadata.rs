@@ -1,0 +1,126 @@
+//! Metadata: the brokers, and the leaders of a topic's partitions.
+
+use super::{Api, Array, Decode, ErrorCode, Malformed, Reader, Uuid, Writer};
+
+pub fn request(version: i16, client_id: &str, topics: &[&[u8]], may_create: bool) -> Vec<u8> {
+    let mut writer = Writer::new(Vec::new(), Api::Metadata, version, client_id);
+    if version < 4 && !may_create {
+        // These versions create any topic that is named, so ask for all of them.
+        writer.null_array();
+    } else {
+        writer.count(topics.len());
+        for name in topics {
+            if version >= 10 {
+                writer.raw(&[0; size_of::<Uuid>()]);
+            }
+            writer.string(name).no_tags();
+        }
+    }
+    if version >= 4 {
+        writer.bool(may_create);
+    }
+    // No authorized operations, of the cluster or of topics.
+    if (8..=10).contains(&version) {
+        writer.bool(false);
+    }
+    if version >= 8 {
+        writer.bool(false);
+    }
+    writer.no_tags();
+    writer.bytes
+}
+
+pub struct Response<'a> {
+    /// How long the broker will not read from this connection.
+    pub throttle_ms: i32,
+    pub brokers: Array<'a, Broker<'a>>,
+    pub cluster_id: &'a [u8],
+    pub topics: Array<'a, Topic<'a>>,
+    pub error: ErrorCode,
+}
+
+pub struct Broker<'a> {
+    pub id: i32,
+    pub host: &'a [u8],
+    pub port: i32,
+}
+
+pub struct Topic<'a> {
+    pub error: ErrorCode,
+    pub name: &'a [u8],
+    pub id: Uuid,
+    pub partitions: Array<'a, Partition>,
+}
+
+pub struct Partition {
+    pub index: i32,
+    pub leader: Leader,
+}
+
+/// Each is -1 when unknown.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Leader {
+    pub id: i32,
+    pub epoch: i32,
+}
+
+impl Leader {
+    pub const UNKNOWN: Self = Self { id: -1, epoch: -1 };
+}
+
+impl<'a> Decode<'a> for Response<'a> {
+    fn decode(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
+        // Before version 6 the broker delayed its answer instead.
+        let throttle_ms = reader.since(3)?.filter(|_| reader.version() >= 6).unwrap_or(0);
+        let brokers = reader.get()?;
+        let cluster_id = reader.since(2)?.unwrap_or_default();
+        let _controller: i32 = reader.get()?;
+        let topics = reader.get()?;
+        if (8..=10).contains(&reader.version()) {
+            let _authorized_operations: i32 = reader.get()?;
+        }
+        let error = reader.since(13)?.unwrap_or(ErrorCode::NONE);
+        Ok(Self { throttle_ms, brokers, cluster_id, topics, error })
+    }
+}
+
+impl<'a> Decode<'a> for Broker<'a> {
+    fn decode(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
+        let broker = Self { id: reader.get()?, host: reader.get()?, port: reader.get()? };
+        let _rack: &[u8] = reader.get()?;
+        reader.skip_tags()?;
+        Ok(broker)
+    }
+}
+
+impl<'a> Decode<'a> for Topic<'a> {
+    fn decode(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
+        let (error, name, id) = (reader.get()?, reader.get()?, reader.since(10)?.unwrap_or(0));
+        let _is_internal: u8 = reader.get()?;
+        let partitions = reader.get()?;
+        let _authorized_operations: Option<i32> = reader.since(8)?;
+        reader.skip_tags()?;
+        Ok(Self { error, name, id, partitions })
+    }
+}
+
+impl Decode<'_> for Partition {
+    fn decode(reader: &mut Reader) -> Result<Self, Malformed> {
+        // A partition that cannot be written has no leader, whatever its error.
+        let _error: ErrorCode = reader.get()?;
+        let (index, id) = (reader.get()?, reader.get()?);
+        // Epochs come from version 7, but can be stale during a reassignment before 9.
+        let epoch = reader.since(7)?.filter(|_| reader.version() >= 9).unwrap_or(-1);
+        let _replicas: Array<i32> = reader.get()?;
+        let _in_sync: Array<i32> = reader.get()?;
+        let _offline: Option<Array<i32>> = reader.since(5)?;
+        reader.skip_tags()?;
+        Ok(Self { index, leader: Leader { id, epoch } })
+    }
+}
+
+impl Decode<'_> for Leader {
+    fn decode(reader: &mut Reader) -> Result<Self, Malformed> {
+        Ok(Self { id: reader.get()?, epoch: reader.get()? })
+    }
+}

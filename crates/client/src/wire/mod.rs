@@ -1,0 +1,69 @@
+//! Kafka's wire format.
+//!
+//! Decoders borrow from the frame and allocate nothing, so no length on the wire can cost memory.
+
+pub mod api_versions;
+pub mod batch;
+mod error_code;
+pub mod init_producer_id;
+pub mod metadata;
+pub mod produce;
+mod reader;
+mod writer;
+
+use std::ops::RangeInclusive;
+
+pub use error_code::ErrorCode;
+pub use reader::{Array, Decode, Malformed, Reader};
+pub(crate) use writer::Writer;
+
+/// The requests that this client sends, with their keys.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Api {
+    Produce = 0,
+    Metadata = 3,
+    ApiVersions = 18,
+    InitProducerId = 22,
+}
+
+impl Api {
+    pub const fn versions(self) -> RangeInclusive<i16> {
+        match self {
+            Self::Produce => 3..=13,
+            Self::Metadata => 1..=13,
+            Self::ApiVersions => 0..=4,
+            Self::InitProducerId => 0..=5,
+        }
+    }
+
+    /// Flexible versions have varint lengths and tagged fields.
+    const fn is_flexible(self, version: i16) -> bool {
+        version
+            >= match self {
+                Self::Produce | Self::Metadata => 9,
+                Self::ApiVersions => 3,
+                Self::InitProducerId => 2,
+            }
+    }
+}
+
+/// A topic's identity across deletion and recreation. Zero where the broker gives none.
+pub type Uuid = u128;
+
+/// Decodes a response from just after its correlation id.
+pub fn decode<'a, T: Decode<'a>>(api: Api, version: i16, bytes: &'a [u8]) -> Result<T, Malformed> {
+    let mut reader = Reader::new(bytes, version, api.is_flexible(version));
+    // A client must be able to read this one before it knows the broker's versions.
+    if api != Api::ApiVersions {
+        reader.skip_tags()?;
+    }
+    reader.get()
+}
+
+/// Fills in the length and the correlation id of an encoded request, and returns its version.
+pub fn seal(request: &mut [u8], correlation_id: i32) -> i16 {
+    let len = request.len() as i32 - 4;
+    request[..4].copy_from_slice(&len.to_be_bytes());
+    request[8..12].copy_from_slice(&correlation_id.to_be_bytes());
+    i16::from_be_bytes([request[6], request[7]])
+}

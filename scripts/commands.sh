@@ -1,0 +1,78 @@
+# shellcheck shell=bash
+# What each of build.sh's commands does. Sourced from the project's root.
+
+source scripts/setup.sh
+source scripts/nginx.sh
+source scripts/kafka.sh
+source scripts/processors.sh
+
+command_build() {
+    (($# == 0)) || die "build takes no arguments"
+    build_module
+    say "built $PWD/target/ngx_kafka_module.so"
+}
+
+command_demo() {
+    build_module
+    install_packages kcat=kcat
+    if [[ " $* " != *" --brokers"* ]]; then
+        ensure_kafka || say "Apache Kafka could not be downloaded"
+    fi
+    exec cargo run --locked --quiet --package ngx-kafka-tests --bin demo -- "$@"
+}
+
+command_test() {
+    build_module
+    install_packages kcat=kcat strace=strace valgrind=valgrind
+    ensure_kafka || skip "the tests that need Apache Kafka, each named above"
+    if (($#)); then
+        cargo test --locked --workspace "$@"
+        return
+    fi
+    lint
+    cargo test --locked --workspace --no-fail-fast
+    test_other_processors
+    local what
+    for what in "${skipped[@]}"; do say "SKIPPED: $what"; done
+}
+
+command_bench() {
+    build_module
+    install_packages valgrind=valgrind kcat=kcat
+    ensure_kafka || say "Apache Kafka could not be downloaded: leaving out what needs it"
+    cargo run --locked --quiet --package ngx-kafka-bench -- "$@"
+}
+
+command_simulate() {
+    configure_nginx
+    ensure_rust
+    SEEDS=${1:-100000} cargo test --locked --package ngx-kafka-client --test simulation \
+        -- --nocapture random_faults
+}
+
+command_soak() {
+    ROUNDS=${1:-5} command_test --test suite -- --nocapture three_brokers
+}
+
+command_fuzz() {
+    install_packages g++=c++
+    ensure_rust
+    if ! has cargo-fuzz; then
+        say "installing cargo-fuzz"
+        cargo install --locked cargo-fuzz
+    fi
+    local target
+    for target in $(cargo fuzz list); do
+        # The client has no unsafe code for a sanitizer to check, and without one stable Rust does.
+        cargo fuzz run --sanitizer none "$target" -- -max_total_time="${1:-600}" -timeout=5
+    done
+}
+
+lint() {
+    ensure_linters
+    say "linting"
+    cargo fmt --all --check
+    cargo clippy --locked --workspace --all-targets -- -D warnings
+    shellcheck --external-sources build.sh .ci/run scripts/*.sh
+    find . -name target -prune -o -name '*.lua' -print0 | xargs -0r luacheck --std ngx_lua
+}

@@ -1,0 +1,76 @@
+# shellcheck shell=bash
+# Finds or installs the system's share of what the commands need.
+
+cache=${NGX_KAFKA_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ngx_kafka}
+# Debian keeps nginx where only root looks, and rustup keeps cargo where a new shell may not.
+PATH=$PATH:/usr/sbin:/sbin:${CARGO_HOME:-$HOME/.cargo}/bin
+
+say() { printf '==> %s\n' "$*" >&2; }
+die() { say "$@"; exit 1; }
+has() { command -v "$1" >/dev/null; }
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else has sudo && sudo "$@"; fi
+}
+
+# Installs the Debian packages that are missing. An argument is a package, or `package=command`
+# where any such command on the path will do. Fails, listing them, when it cannot.
+install_packages() {
+    local wanted missing=()
+    for wanted; do
+        if [[ $wanted == *=* ]]; then
+            has "${wanted#*=}" && continue
+        elif [[ $(dpkg-query -Wf '${db:Status-Status}' "$wanted" 2>/dev/null) == installed ]]; then
+            continue
+        fi
+        missing+=("${wanted%=*}")
+    done
+    ((${#missing[@]})) || return 0
+    if has apt-get; then
+        say "installing ${missing[*]}"
+        as_root apt-get update -qq &&
+            as_root env DEBIAN_FRONTEND=noninteractive \
+                apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2 && return 0
+    fi
+    say "please install these, named here as Debian names them: ${missing[*]}"
+    return 1
+}
+
+rust_is_recent() {
+    local wanted found
+    wanted=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+    has cargo && found=$(rustc --version 2>/dev/null | cut -d' ' -f2) &&
+        printf '%s\n' "$wanted" "$found" | sort -VC
+}
+
+ensure_rust() {
+    rust_is_recent && return
+    # Debian 12 has a current Rust under these names; later releases have rustup.
+    if ! has rustup && ! install_packages rustc-web cargo-web; then
+        install_packages rustup || true
+    fi
+    if has rustup && ! rust_is_recent; then
+        say "installing Rust's stable toolchain"
+        rustup toolchain install stable && export RUSTUP_TOOLCHAIN=stable
+    fi
+    rust_is_recent || die "please install Rust: $(grep '^rust-version = ' Cargo.toml) or newer"
+}
+
+ensure_linters() {
+    install_packages shellcheck=shellcheck lua-check=luacheck
+    cargo clippy --version &>/dev/null && cargo fmt --version &>/dev/null && return
+    if has rustup; then
+        say "installing clippy and rustfmt"
+        rustup component add clippy rustfmt
+    else
+        install_packages rust-web-clippy rustfmt-web
+    fi
+}
+
+# Names what cannot be run here. In CI everything must.
+skip() {
+    [[ ${CI:-} == true ]] && die "cannot skip in CI: $*"
+    say "SKIPPED: $*"
+    skipped+=("$*")
+}
+skipped=()

@@ -1,0 +1,107 @@
+//! Arguments that several directives share. An error says what is allowed.
+
+use std::ops::RangeInclusive;
+
+use crate::nginx;
+
+const DAY: u64 = 24 * 60 * 60 * 1000;
+
+/// An argument, with the name of what it sets.
+#[derive(Clone, Copy)]
+pub struct Value<'a> {
+    pub of: &'a str,
+    pub text: &'a [u8],
+}
+
+impl<'a> Value<'a> {
+    pub fn invalid(self, expected: &str) -> String {
+        format!("invalid value {} for \"{}\", expected {expected}", quote(self.text), self.of)
+    }
+
+    /// The rest of `name=rest`.
+    pub fn parameter(self, name: &'a str) -> Option<Self> {
+        let (start, rest) = self.text.split_at_checked(name.len())?;
+        let text =
+            rest.strip_prefix(b"=").filter(|_| start.eq_ignore_ascii_case(name.as_bytes()))?;
+        Some(Self { of: name, text })
+    }
+
+    pub fn is(self, keyword: &str) -> bool {
+        self.text.eq_ignore_ascii_case(keyword.as_bytes())
+    }
+
+    pub fn keyword<T: Copy>(self, choices: &[(&str, T)]) -> Result<T, String> {
+        let found = choices.iter().find(|(keyword, _)| self.is(keyword));
+        found
+            .map(|choice| choice.1)
+            .ok_or_else(|| self.invalid(&one_of(choices.iter().map(|it| it.0))))
+    }
+
+    pub fn number(self, range: RangeInclusive<u64>) -> Result<u64, String> {
+        let number = str::from_utf8(self.text).ok().and_then(|text| text.parse().ok());
+        let expected =
+            || self.invalid(&format!("a number from {} to {}", range.start(), range.end()));
+        number.filter(|number| range.contains(number)).ok_or_else(expected)
+    }
+
+    pub fn size(self, range: RangeInclusive<usize>) -> Result<usize, String> {
+        let [min, max] = [range.start(), range.end()].map(|&size| show_size(size));
+        let size = nginx::parse_size(self.text).and_then(|size| size.try_into().ok());
+        let expected = || self.invalid(&format!("a size from {min} to {max}"));
+        size.filter(|size| range.contains(size)).ok_or_else(expected)
+    }
+
+    /// Milliseconds, at least `min`.
+    pub fn time(self, min: u64) -> Result<u64, String> {
+        let time = nginx::parse_millis(self.text).filter(|time| (min..=DAY).contains(time));
+        time.ok_or_else(|| self.invalid(&format!("a time from {min}ms to 24h")))
+    }
+
+    /// For settings that other clients give in milliseconds, where nginx would read seconds.
+    pub fn time_with_unit(self, min: u64) -> Result<u64, String> {
+        if self.text != b"0" && self.text.last().is_some_and(u8::is_ascii_digit) {
+            return Err(self.invalid("a time with a unit, such as 100ms"));
+        }
+        self.time(min)
+    }
+
+    /// A name of the user's choosing.
+    pub fn name(self) -> Result<String, String> {
+        let name = str::from_utf8(self.text).ok().filter(|name| (1..=255).contains(&name.len()));
+        name.map(String::from).ok_or_else(|| self.invalid("1 to 255 bytes of UTF-8"))
+    }
+}
+
+/// The arguments of the directive `of`.
+pub fn arguments<'a>(of: &'a str, words: &'a [Vec<u8>]) -> Vec<Value<'a>> {
+    words.iter().skip(1).map(|text| Value { of, text }).collect()
+}
+
+pub fn usage(name: &str, arguments: &str) -> String {
+    format!("invalid number of arguments in \"{name}\", expected \"{name} {arguments}\"")
+}
+
+/// Stores a parameter that may be given once.
+pub fn set_once<T>(slot: &mut Option<T>, value: T, parameter: Value) -> Result<(), String> {
+    match slot.replace(value) {
+        None => Ok(()),
+        Some(_) => Err(format!("duplicate \"{}=\" with {}", parameter.of, quote(parameter.text))),
+    }
+}
+
+pub fn quote(text: &[u8]) -> String {
+    let more = if text.len() > 100 { "..." } else { "" };
+    format!("{:?}{more}", String::from_utf8_lossy(&text[..text.len().min(100)]))
+}
+
+pub fn one_of<'a>(choices: impl IntoIterator<Item = &'a str>) -> String {
+    let mut choices: Vec<_> = choices.into_iter().map(|it| quote(it.as_bytes())).collect();
+    let last = choices.pop().unwrap_or_default();
+    if choices.is_empty() { last } else { format!("{} or {last}", choices.join(", ")) }
+}
+
+fn show_size(size: usize) -> String {
+    let mut units = [(30, "g"), (20, "m"), (10, "k")].into_iter();
+    let (shift, unit) = units.find(|(shift, _)| size.trailing_zeros() >= *shift).unwrap_or((0, ""));
+    format!("{}{unit}", size >> shift)
+}

@@ -1,0 +1,134 @@
+//! The http module: its directives, and its configuration from reading to running.
+
+mod computed;
+mod log_phase;
+mod predefined;
+mod variables;
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+pub use log_phase::log_request;
+use ngx_kafka_client::TopicId;
+use ngx_kafka_render::Format;
+pub use variables::VARIABLES;
+use variables::{HttpScope, Variable};
+
+use crate::config::{Clusters, Formats, TopicDirective, TopicLog};
+use crate::nginx::http::{Context, Directive, Syntax};
+use crate::nginx::{Conf, ConfError, process};
+use crate::worker::{self, Driver};
+
+pub const DIRECTIVES: &[Directive] = &[
+    Directive {
+        name: c"kafka_cluster",
+        context: Context::Http,
+        syntax: Syntax::Block,
+        read: |conf, main, _| main.clusters.read(conf),
+    },
+    Directive {
+        name: c"kafka_format",
+        context: Context::Http,
+        syntax: Syntax::Statement,
+        read: |conf, main, _| main.formats.read_line(conf, &mut main.scope),
+    },
+    Directive {
+        name: c"kafka_json",
+        context: Context::Http,
+        syntax: Syntax::Block,
+        read: |conf, main, _| main.formats.read_json(conf, &mut main.scope),
+    },
+    Directive {
+        name: c"kafka_topic",
+        context: Context::Log,
+        syntax: Syntax::Statement,
+        read: read_topic,
+    },
+];
+
+#[derive(Default)]
+pub struct Main {
+    clusters: Clusters,
+    formats: Formats<Variable>,
+    scope: HttpScope,
+    /// Become `outlets`, in the same order, once all of the configuration has been read.
+    directives: Vec<TopicDirective<Variable>>,
+    outlets: Vec<Outlet>,
+}
+
+#[derive(Default)]
+pub struct Location {
+    /// Positions in [`Main::outlets`].
+    outlets: Vec<usize>,
+    is_off: bool,
+}
+
+/// A `kafka_topic` with its names resolved.
+struct Outlet {
+    log: TopicLog<Variable>,
+    format: Rc<Format<Variable>>,
+    cluster: usize,
+    /// Set in workers: the cluster's driver, and the topic if it is literal.
+    running: OnceCell<(Rc<Driver>, Option<TopicId>)>,
+}
+
+impl Main {
+    pub fn finish(&mut self, conf: &mut Conf) -> Result<(), ConfError> {
+        self.scope.check(conf)?;
+        for TopicDirective { log, format, cluster, place } in self.directives.drain(..) {
+            let at = |text| ConfError::At(place.clone(), text);
+            let cluster = self.clusters.find(cluster.as_deref()).map_err(at)?;
+            let format =
+                self.formats.find(format.as_deref(), predefined::FORMATS, conf, &mut self.scope);
+            self.outlets.push(Outlet {
+                log,
+                format: format.map_err(at)?,
+                cluster,
+                running: OnceCell::new(),
+            });
+        }
+        Ok(())
+    }
+
+    pub fn logs_requests(&self) -> bool {
+        !self.outlets.is_empty()
+    }
+
+    pub fn start_worker(&self) {
+        if !process::serves_requests() {
+            return;
+        }
+        let drivers: Vec<_> = self.clusters.all().iter().map(worker::start).collect();
+        for outlet in &self.outlets {
+            if let Some(driver) = &drivers[outlet.cluster] {
+                let topic =
+                    outlet.log.topic.as_literal().map(|name| driver.add_literal_topic(name));
+                outlet.running.get_or_init(|| (driver.clone(), topic));
+            }
+        }
+    }
+}
+
+impl Location {
+    /// Like `access_log`: a level that says anything inherits nothing.
+    pub fn inherit(&mut self, parent: &Self) {
+        if self.outlets.is_empty() && !self.is_off {
+            self.outlets.clone_from(&parent.outlets);
+        }
+    }
+}
+
+fn read_topic(conf: &mut Conf, main: &mut Main, location: &mut Location) -> Result<(), ConfError> {
+    match TopicDirective::read(conf, &mut main.scope)? {
+        None => location.is_off = true,
+        Some(directive) => {
+            location.outlets.push(main.directives.len());
+            main.directives.push(directive);
+        }
+    }
+    // Like `access_log`, `off` cancels the others of its level, before it and after.
+    if location.is_off {
+        location.outlets.clear();
+    }
+    Ok(())
+}

@@ -1,0 +1,59 @@
+//! The times that nginx caches once per turn of its event loop.
+
+use ngx::ffi;
+
+const _: () = assert!(size_of::<ffi::ngx_msec_t>() == 8, "the monotonic clock must not wrap");
+
+/// Milliseconds on the clock that timers use.
+#[inline]
+pub fn monotonic() -> u64 {
+    // SAFETY: a plain global.
+    unsafe { ffi::ngx_current_msec as u64 }
+}
+
+/// Milliseconds since the Unix epoch.
+#[inline]
+pub fn wall() -> u64 {
+    let time = ffi::ngx_timeofday();
+    time.sec as u64 * 1000 + time.msec as u64
+}
+
+/// For code that runs outside the event loop.
+pub fn update() {
+    // SAFETY: takes no arguments, and nginx initialises its time before any module.
+    unsafe { ffi::ngx_time_update() }
+}
+
+/// `$time_local`.
+#[inline]
+pub fn local(out: &mut [u8; 32]) -> &[u8] {
+    // SAFETY: a plain global.
+    copy_cached(unsafe { ffi::ngx_cached_http_log_time }, out)
+}
+
+/// `$time_iso8601`.
+#[inline]
+pub fn iso8601(out: &mut [u8; 32]) -> &[u8] {
+    // SAFETY: a plain global.
+    copy_cached(unsafe { ffi::ngx_cached_http_log_iso8601 }, out)
+}
+
+#[inline]
+fn copy_cached(text: ffi::ngx_str_t, out: &mut [u8; 32]) -> &[u8] {
+    let out = &mut out[..text.len];
+    out.copy_from_slice(text.as_bytes());
+    out
+}
+
+/// Year, month, day, hour, minute and second in UTC.
+pub fn calendar(seconds: u64) -> [u64; 6] {
+    // SAFETY: all zeros is a valid `tm`, which the call only writes.
+    let time = unsafe {
+        let mut time: ffi::ngx_tm_t = std::mem::zeroed();
+        ffi::ngx_gmtime(seconds as _, &mut time);
+        time
+    };
+    // nginx's own `tm` has the full year, and months from 1.
+    [time.tm_year, time.tm_mon, time.tm_mday, time.tm_hour, time.tm_min, time.tm_sec]
+        .map(|field| field as u64)
+}

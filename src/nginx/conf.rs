@@ -1,0 +1,132 @@
+//! Reading the configuration.
+
+use std::ffi::{c_char, c_void};
+use std::{fmt, ptr};
+
+use ngx::core::{NGX_CONF_ERROR, NGX_CONF_OK};
+use ngx::ffi::{self, ngx_command_t, ngx_conf_t, ngx_str_t};
+
+use super::{guard, log};
+
+/// The configuration parser, during a directive or a hook.
+pub struct Conf(pub(super) *mut ngx_conf_t);
+
+/// Where a directive stands, for mistakes that show only once everything has been read.
+#[derive(Clone)]
+pub struct Place {
+    file: String,
+    line: usize,
+}
+
+pub enum ConfError {
+    /// About the directive being read.
+    Here(String),
+    At(Place, String),
+    /// nginx has already said what is wrong.
+    Logged,
+}
+
+type Statement<'a> = &'a mut dyn FnMut(&mut Conf) -> Result<(), ConfError>;
+
+impl Conf {
+    /// The directive's name and its arguments.
+    pub fn words(&self) -> Vec<Vec<u8>> {
+        // SAFETY: `args` is an array of strings for as long as the parser runs.
+        let words = unsafe { (*(*self.0).args).as_slice::<ngx_str_t>() };
+        words.iter().map(|word| word.as_bytes().to_vec()).collect()
+    }
+
+    pub fn place(&self) -> Place {
+        // SAFETY: the parser has a file, or the command line, until the last hook has run.
+        let file = unsafe { &*(*self.0).conf_file };
+        Place { file: String::from_utf8_lossy(file.file.name.as_bytes()).into(), line: file.line }
+    }
+
+    /// Reads the block that the directive opens, with `include` in place.
+    pub fn parse_block(
+        &mut self,
+        mut statement: impl FnMut(&mut Conf) -> Result<(), ConfError>,
+    ) -> Result<(), ConfError> {
+        let mut statement: Statement = &mut statement;
+        // SAFETY: parsing with a copy that has another handler is how nginx reads `map` blocks.
+        // `statement` outlives the call, and only `on_statement` reads the pointer to it.
+        let result = unsafe {
+            let mut block = *self.0;
+            block.handler = Some(on_statement);
+            block.handler_conf = (&raw mut statement).cast();
+            ffi::ngx_conf_parse(&mut block, ptr::null_mut())
+        };
+        if result == NGX_CONF_OK { Ok(()) } else { Err(ConfError::Logged) }
+    }
+
+    pub fn warn(&self, place: &Place, text: &str) {
+        self.log(log::WARNING, place, text);
+    }
+
+    /// Runs a hook for nginx, logging its error. Returns whether it succeeded.
+    pub(super) fn run(&mut self, hook: impl FnOnce(&mut Self) -> Result<(), ConfError>) -> bool {
+        let result = guard(Err(ConfError::Logged), || hook(self));
+        match &result {
+            Err(ConfError::Here(text)) => self.log(log::EMERG, &self.place(), text),
+            Err(ConfError::At(place, text)) => self.log(log::EMERG, place, text),
+            Err(ConfError::Logged) | Ok(()) => {}
+        }
+        result.is_ok()
+    }
+
+    fn log(&self, level: u32, place: &Place, text: &str) {
+        // nginx cuts long lines, and the place must survive that.
+        let text: String = text.chars().take(1200).collect();
+        // SAFETY: the parser's log is valid while it runs.
+        unsafe { log::write_to((*self.0).log, level, &format!("{text} in {place}")) }
+    }
+}
+
+pub(super) fn status(succeeded: bool) -> *mut c_char {
+    if succeeded { NGX_CONF_OK } else { NGX_CONF_ERROR }
+}
+
+unsafe extern "C" fn on_statement(
+    parser: *mut ngx_conf_t,
+    command: *mut ngx_command_t,
+    statement: *mut c_void,
+) -> *mut c_char {
+    let mut conf = Conf(parser);
+    if let [name, _] = &conf.words()[..]
+        && name == b"include"
+    {
+        // SAFETY: nginx's own handler for these very words.
+        return unsafe { ffi::ngx_conf_include(parser, command, statement) };
+    }
+    // SAFETY: `parse_block` put this pointer there and is still running.
+    status(conf.run(unsafe { &mut *statement.cast::<Statement>() }))
+}
+
+/// A time in nginx's syntax, where a bare number is seconds.
+pub fn parse_millis(text: &[u8]) -> Option<u64> {
+    // SAFETY: the call only reads the string.
+    unsafe { ffi::ngx_parse_time(&mut borrowed(text)?, 0) }.try_into().ok()
+}
+
+/// A size with `k`, `m` or `g`. nginx's parser for sizes knows no `g`; that for offsets does.
+pub fn parse_size(text: &[u8]) -> Option<u64> {
+    // SAFETY: the call only reads the string.
+    unsafe { ffi::ngx_parse_offset(&mut borrowed(text)?) }.try_into().ok()
+}
+
+/// For calls that neither keep nor change their string, which must not be empty.
+pub(super) fn borrowed(text: &[u8]) -> Option<ngx_str_t> {
+    (!text.is_empty()).then(|| ngx_str_t { len: text.len(), data: text.as_ptr().cast_mut() })
+}
+
+impl From<String> for ConfError {
+    fn from(text: String) -> Self {
+        Self::Here(text)
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}:{}", self.file, self.line)
+    }
+}

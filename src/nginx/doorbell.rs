@@ -1,0 +1,112 @@
+//! An eventfd on the event loop. Helper threads ring it, and so does nginx when it exits: an idle
+//! connection is the only thing that nginx tells about that.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ngx::ffi::{self, ngx_connection_t, ngx_event_t};
+
+use super::{OK, guard, log};
+
+#[derive(Clone, Copy)]
+pub enum Ring {
+    Helper,
+    GracefulExit,
+    /// `worker_shutdown_timeout` has passed.
+    ShutdownTimeout,
+}
+
+pub struct Doorbell {
+    connection: *mut ngx_connection_t,
+    inner: Rc<Inner>,
+}
+
+struct Inner {
+    ringer: Ringer,
+    callback: Box<dyn Fn(Ring)>,
+}
+
+/// Has a descriptor of its own, so a thread may outlive the doorbell.
+#[derive(Clone)]
+pub struct Ringer(Arc<File>);
+
+impl Doorbell {
+    pub fn new(callback: impl Fn(Ring) + 'static) -> io::Result<Self> {
+        // SAFETY: the descriptor is new, checked and owned by nobody else.
+        let file = match unsafe { libc::eventfd(0, libc::EFD_NONBLOCK | libc::EFD_CLOEXEC) } {
+            -1 => return Err(io::Error::last_os_error()),
+            // SAFETY: as above.
+            descriptor => unsafe { File::from_raw_fd(descriptor) },
+        };
+        let ringer = Ringer(Arc::new(file.try_clone()?));
+        let inner = Rc::new(Inner { ringer, callback: Box::new(callback) });
+
+        // SAFETY: the connection is checked, takes over the descriptor, and is closed in `drop`
+        // before `inner`, which it points to, goes.
+        unsafe {
+            let connection = ffi::ngx_get_connection(file.as_raw_fd(), log::current());
+            if connection.is_null() {
+                return Err(io::Error::other("worker_connections are not enough"));
+            }
+            (*connection).fd = file.into_raw_fd();
+            (*connection).data = Rc::as_ptr(&inner).cast_mut().cast();
+            (*connection).set_idle(1);
+            (*(*connection).write).log = log::current();
+            let read = (*connection).read;
+            (*read).log = log::current();
+            (*read).handler = Some(on_event);
+            let doorbell = Self { connection, inner };
+            if ffi::ngx_handle_read_event(read, 0) != OK {
+                return Err(io::Error::other("cannot watch an eventfd"));
+            }
+            Ok(doorbell)
+        }
+    }
+
+    pub fn ringer(&self) -> Ringer {
+        self.inner.ringer.clone()
+    }
+}
+
+impl Ringer {
+    pub fn ring(&self) {
+        // This fails only when the counter is full, and then it has rung.
+        let _ = (&*self.0).write(&1_u64.to_ne_bytes());
+    }
+}
+
+impl Drop for Doorbell {
+    fn drop(&mut self) {
+        // SAFETY: the connection is ours and open. nginx counts on `close` to take a descriptor
+        // out of epoll, which it does not while a ringer has a copy, so that is done first.
+        unsafe {
+            let read = (*self.connection).read;
+            if let (Some(remove), 1) = (ffi::ngx_event_actions.del_conn, (*read).active()) {
+                remove(self.connection, 0);
+            }
+            ffi::ngx_close_connection(self.connection);
+        }
+    }
+}
+
+unsafe extern "C" fn on_event(event: *mut ngx_event_t) {
+    // SAFETY: the event belongs to a doorbell's connection, whose data is that doorbell's `Rc`.
+    let (inner, ring) = unsafe {
+        let connection = &mut *(*event).data.cast::<ngx_connection_t>();
+        let ring = match (connection.close(), connection.error()) {
+            (0, _) => Ring::Helper,
+            (_, 0) => Ring::GracefulExit,
+            _ => Ring::ShutdownTimeout,
+        };
+        connection.set_close(0);
+        let inner = connection.data.cast::<Inner>().cast_const();
+        Rc::increment_strong_count(inner);
+        (Rc::from_raw(inner), ring)
+    };
+    // Resets the counter. There is nothing to read when it was nginx that rang.
+    let _ = (&*inner.ringer.0).read(&mut [0; 8]);
+    guard((), || (inner.callback)(ring));
+}

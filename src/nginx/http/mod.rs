@@ -1,0 +1,9 @@
+//! nginx's http subsystem.
+
+mod module;
+mod request;
+mod variables;
+
+pub use module::{Context, Directive, Syntax};
+pub use request::Request;
+pub use variables::{Definition, VariableIndex};

@@ -1,0 +1,184 @@
+//! The module as nginx sees it: its tables, and entry points that lead to [`crate::http`].
+
+use std::ffi::{CStr, c_char, c_void};
+use std::ptr;
+
+use ngx::core::Pool;
+use ngx::ffi::{self, ngx_command_t, ngx_conf_t, ngx_cycle_t, ngx_int_t, ngx_module_t};
+use ngx::http::{HttpModuleConfExt, HttpModuleMainConf, NgxHttpCoreModule};
+
+use super::Request;
+use crate::http::{self, DIRECTIVES, Location, Main};
+use crate::nginx::conf::status;
+use crate::nginx::{Conf, ConfError, OK, guard};
+
+const ERROR: ngx_int_t = ffi::NGX_ERROR as ngx_int_t;
+
+pub struct Directive {
+    pub name: &'static CStr,
+    pub context: Context,
+    pub syntax: Syntax,
+    pub read: fn(&mut Conf, &mut Main, &mut Location) -> Result<(), ConfError>,
+}
+
+pub enum Context {
+    Http,
+    /// Wherever `access_log` is allowed.
+    Log,
+}
+
+/// Handlers count their own arguments, since they can say what is expected.
+pub enum Syntax {
+    Statement,
+    Block,
+}
+
+ngx::ngx_modules!(ngx_http_kafka_module);
+
+#[allow(non_upper_case_globals)]
+pub(super) static mut ngx_http_kafka_module: ngx_module_t = ngx_module_t {
+    ctx: (&raw const HOOKS).cast_mut().cast(),
+    commands: (&raw mut COMMANDS).cast(),
+    type_: ffi::NGX_HTTP_MODULE as _,
+    init_process: Some(init_process),
+    exit_process: Some(exit_process),
+    ..ngx_module_t::default()
+};
+
+static HOOKS: ffi::ngx_http_module_t = ffi::ngx_http_module_t {
+    preconfiguration: Some(preconfiguration),
+    postconfiguration: Some(postconfiguration),
+    create_main_conf: Some(create::<Main>),
+    init_main_conf: None,
+    create_srv_conf: None,
+    merge_srv_conf: None,
+    create_loc_conf: Some(create::<Location>),
+    merge_loc_conf: Some(merge_location),
+};
+
+static mut COMMANDS: [ngx_command_t; DIRECTIVES.len() + 1] = {
+    let mut commands = [ngx_command_t::empty(); _];
+    let mut index = 0;
+    while index < DIRECTIVES.len() {
+        commands[index] = command(index);
+        index += 1;
+    }
+    commands
+};
+
+const fn command(index: usize) -> ngx_command_t {
+    let Directive { name, context, syntax, .. } = &DIRECTIVES[index];
+    let context = match context {
+        Context::Http => ffi::NGX_HTTP_MAIN_CONF,
+        Context::Log => {
+            ffi::NGX_HTTP_MAIN_CONF
+                | ffi::NGX_HTTP_SRV_CONF
+                | ffi::NGX_HTTP_LOC_CONF
+                | ffi::NGX_HTTP_LIF_CONF
+                | ffi::NGX_HTTP_LMT_CONF
+        }
+    };
+    let block = if matches!(syntax, Syntax::Block) { ffi::NGX_CONF_BLOCK } else { 0 };
+    ngx_command_t {
+        name: ffi::ngx_str_t { len: name.count_bytes(), data: name.as_ptr().cast_mut().cast() },
+        type_: (context | block | ffi::NGX_CONF_ANY) as _,
+        set: Some(on_directive),
+        conf: ffi::NGX_HTTP_LOC_CONF_OFFSET,
+        offset: index,
+        post: ptr::null_mut(),
+    }
+}
+
+/// # Safety
+///
+/// `owner` is of a live configuration. A `&mut` is made only while that is being read.
+#[inline]
+unsafe fn main_conf(owner: &impl HttpModuleConfExt) -> Option<ptr::NonNull<Main>> {
+    // SAFETY: `create::<Main>` made it, and nginx changes the module only while loading it.
+    unsafe { owner.http_main_conf_unchecked(&*(&raw const ngx_http_kafka_module)) }
+}
+
+unsafe extern "C" fn create<T: Default>(parser: *mut ngx_conf_t) -> *mut c_void {
+    // SAFETY: the parser has a pool, which drops the value when it is destroyed.
+    unsafe { Pool::from_ngx_pool((*parser).pool) }.allocate(T::default()).cast()
+}
+
+unsafe extern "C" fn on_directive(
+    parser: *mut ngx_conf_t,
+    command: *mut ngx_command_t,
+    location: *mut c_void,
+) -> *mut c_char {
+    // SAFETY: nginx passes one of `COMMANDS` and our location configuration, inside `http`.
+    let (directive, main, location) = unsafe {
+        let main = main_conf(&*parser).map(|mut main| main.as_mut());
+        (&DIRECTIVES[(*command).offset], main, &mut *location.cast())
+    };
+    let read = |conf: &mut Conf| (directive.read)(conf, main.ok_or(ConfError::Logged)?, location);
+    status(Conf(parser).run(read))
+}
+
+unsafe extern "C" fn merge_location(
+    _: *mut ngx_conf_t,
+    parent: *mut c_void,
+    child: *mut c_void,
+) -> *mut c_char {
+    // SAFETY: two distinct values from `create::<Location>`.
+    unsafe { (*child.cast::<Location>()).inherit(&*parent.cast()) };
+    status(true)
+}
+
+unsafe extern "C" fn preconfiguration(parser: *mut ngx_conf_t) -> ngx_int_t {
+    let define = |conf: &mut Conf| http::VARIABLES.iter().try_for_each(|it| it.register(conf));
+    if Conf(parser).run(define) { OK } else { ERROR }
+}
+
+unsafe extern "C" fn postconfiguration(parser: *mut ngx_conf_t) -> ngx_int_t {
+    // SAFETY: the configuration is still being read, and nothing else refers to ours.
+    let Some(main) = (unsafe { main_conf(&*parser).map(|mut main| main.as_mut()) }) else {
+        return ERROR;
+    };
+    if !Conf(parser).run(|conf| main.finish(conf)) {
+        return ERROR;
+    }
+    if !main.logs_requests() {
+        return OK;
+    }
+    // SAFETY: the phases exist by now, and a handler array takes function pointers.
+    unsafe {
+        let Some(core) = NgxHttpCoreModule::main_conf_mut(&*parser) else { return ERROR };
+        let phase = &mut core.phases[ffi::ngx_http_phases_NGX_HTTP_LOG_PHASE as usize];
+        let slot = ffi::ngx_array_push(&mut phase.handlers).cast::<ffi::ngx_http_handler_pt>();
+        slot.as_mut().map_or(ERROR, |slot| {
+            *slot = Some(log_phase);
+            OK
+        })
+    }
+}
+
+unsafe extern "C" fn log_phase(request: *mut ffi::ngx_http_request_t) -> ngx_int_t {
+    // SAFETY: a request being logged has its configuration, which no longer changes.
+    let (main, location) = unsafe {
+        let location =
+            (*request).http_location_conf_unchecked(&*(&raw const ngx_http_kafka_module));
+        (main_conf(&*request).map(|it| it.as_ref()), location.map(|it| it.as_ref()))
+    };
+    if let (Some(main), Some(location)) = (main, location) {
+        guard((), || http::log_request(&Request(request), main, location));
+    }
+    OK
+}
+
+/// The configuration comes from the cycle, never from a static: a failed reload leaves those
+/// pointing into a configuration that is gone.
+unsafe extern "C" fn init_process(cycle: *mut ngx_cycle_t) -> ngx_int_t {
+    // SAFETY: the cycle is the one that this process will run.
+    if let Some(main) = unsafe { main_conf(&*cycle).map(|main| main.as_ref()) } {
+        // A worker that cannot produce still serves requests.
+        guard((), || main.start_worker());
+    }
+    OK
+}
+
+unsafe extern "C" fn exit_process(_: *mut ngx_cycle_t) {
+    guard((), crate::worker::exit);
+}

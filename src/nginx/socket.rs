@@ -1,0 +1,191 @@
+//! A non-blocking TCP connection on the event loop.
+
+use std::io::{self, ErrorKind};
+use std::mem::{self, ManuallyDrop};
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::FromRawFd;
+
+use ngx::ffi::{self, ngx_connection_t, ngx_event_t, ngx_log_t, ngx_peer_connection_t};
+
+use super::conf::borrowed;
+use super::{Callback, OK, guard, log};
+
+const AGAIN: isize = ffi::NGX_AGAIN as isize;
+
+/// Its callback runs whenever it may have become readable or writable.
+pub struct Socket {
+    connection: *mut ngx_connection_t,
+    inner: *mut Inner,
+}
+
+struct Inner {
+    callback: Callback,
+    log: ngx_log_t,
+}
+
+impl Socket {
+    /// When connections are short, nginx frees some here. That can finish a request and run its
+    /// log phase, so the caller must not hold anything that the log phase needs.
+    pub fn connect(peer: SocketAddr, callback: Callback) -> io::Result<Self> {
+        let name = peer.to_string();
+        let mut name = borrowed(name.as_bytes()).unwrap_or_default();
+        let inner = Box::into_raw(Box::new(Inner { callback, log: log::quiet() }));
+        let mut socket = Self { connection: std::ptr::null_mut(), inner };
+
+        // SAFETY: zeroed addresses and peers are valid. nginx keeps nothing of `request` but the
+        // log, which lives until the connection is closed.
+        unsafe {
+            let mut address: ffi::ngx_sockaddr_t = mem::zeroed();
+            let mut request: ngx_peer_connection_t = mem::zeroed();
+            request.socklen = encode(peer, &mut address);
+            request.sockaddr = (&raw mut address).cast();
+            request.name = &mut name;
+            request.get = Some(ffi::ngx_event_get_peer);
+            request.log = &raw mut (*inner).log;
+            request.set_log_error(ffi::ngx_connection_log_error_e_NGX_ERROR_ERR);
+            request.set_so_keepalive(1);
+            ffi::ngx_set_errno(0);
+            ffi::ngx_event_connect_peer(&mut request);
+            let Some(connection) = request.connection.as_mut() else {
+                let no_slot = || io::Error::other("worker_connections are not enough");
+                return Err(if ffi::ngx_errno() == 0 {
+                    no_slot()
+                } else {
+                    io::Error::last_os_error()
+                });
+            };
+            connection.data = inner.cast();
+            (*connection.read).handler = Some(on_event);
+            (*connection.write).handler = Some(on_event);
+            socket.connection = request.connection;
+        }
+        socket.stream().set_nodelay(true)?;
+        Ok(socket)
+    }
+
+    /// `Ok(false)` while the attempt is under way.
+    pub fn is_connected(&self) -> io::Result<bool> {
+        if !self.is_readable() && !self.is_writable() {
+            return Ok(false);
+        }
+        self.stream().take_error()?.map_or(Ok(true), Err)
+    }
+
+    pub fn is_readable(&self) -> bool {
+        // SAFETY: an open connection has both of its events.
+        unsafe { (*(*self.connection).read).ready() != 0 }
+    }
+
+    pub fn is_writable(&self) -> bool {
+        // SAFETY: as above.
+        unsafe { (*(*self.connection).write).ready() != 0 }
+    }
+
+    /// `Ok(0)` at the end of the stream.
+    pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        // SAFETY: the connection is open, and nginx writes at most `len` bytes.
+        transferred(unsafe {
+            let receive = (*self.connection).recv.ok_or(ErrorKind::NotConnected)?;
+            receive(self.connection, buffer.as_mut_ptr(), buffer.len())
+        })
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // SAFETY: the connection is open, and nginx only reads the bytes.
+        transferred(unsafe {
+            let send = (*self.connection).send.ok_or(ErrorKind::NotConnected)?;
+            send(self.connection, bytes.as_ptr().cast_mut(), bytes.len())
+        })
+    }
+
+    /// Call after reading and writing: `poll` and `select` must be told what to watch next.
+    pub fn rearm(&mut self) -> io::Result<()> {
+        // SAFETY: an open connection has both of its events.
+        let is_armed = unsafe {
+            ffi::ngx_handle_read_event((*self.connection).read, 0) == OK
+                && ffi::ngx_handle_write_event((*self.connection).write, 0) == OK
+        };
+        if is_armed { Ok(()) } else { Err(io::Error::last_os_error()) }
+    }
+
+    /// Stands in for the event loop once that has stopped: blocks for up to `millis`, until one of
+    /// the sockets becomes ready.
+    pub fn wait(sockets: &[&Socket], millis: i32) {
+        let watch = |socket: &&Socket| libc::pollfd {
+            // SAFETY: the connection is open.
+            fd: unsafe { (*socket.connection).fd },
+            events: libc::POLLIN | if socket.is_writable() { 0 } else { libc::POLLOUT },
+            revents: 0,
+        };
+        let mut watched: Vec<_> = sockets.iter().map(watch).collect();
+        // SAFETY: the list has that many entries, and each connection has both of its events.
+        unsafe {
+            libc::poll(watched.as_mut_ptr(), watched.len() as _, millis);
+            for (socket, libc::pollfd { revents, .. }) in sockets.iter().zip(watched) {
+                if revents & !libc::POLLOUT != 0 {
+                    (*(*socket.connection).read).set_ready(1);
+                    (*(*socket.connection).read).available = -1;
+                }
+                if revents & !libc::POLLIN != 0 {
+                    (*(*socket.connection).write).set_ready(1);
+                }
+            }
+        }
+    }
+
+    /// For socket options.
+    fn stream(&self) -> ManuallyDrop<TcpStream> {
+        // SAFETY: the descriptor is an open TCP socket, and the stream never closes it.
+        ManuallyDrop::new(unsafe { TcpStream::from_raw_fd((*self.connection).fd) })
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        // SAFETY: the connection is ours; once it is closed, nothing points into the box.
+        unsafe {
+            if !self.connection.is_null() {
+                ffi::ngx_close_connection(self.connection);
+            }
+            drop(Box::from_raw(self.inner));
+        }
+    }
+}
+
+fn transferred(result: isize) -> io::Result<usize> {
+    match result {
+        AGAIN => Err(ErrorKind::WouldBlock.into()),
+        _ => result.try_into().map_err(|_| io::Error::last_os_error()),
+    }
+}
+
+/// Returns the length of what it wrote.
+fn encode(peer: SocketAddr, out: &mut ffi::ngx_sockaddr_t) -> ffi::socklen_t {
+    let out = std::ptr::from_mut(out);
+    // SAFETY: the union is zeroed, and large and aligned enough for either kind.
+    unsafe {
+        match peer {
+            SocketAddr::V4(peer) => {
+                let out = &mut *out.cast::<libc::sockaddr_in>();
+                (out.sin_family, out.sin_port) = (libc::AF_INET as _, peer.port().to_be());
+                out.sin_addr.s_addr = peer.ip().to_bits().to_be();
+                size_of_val(out) as _
+            }
+            SocketAddr::V6(peer) => {
+                let out = &mut *out.cast::<libc::sockaddr_in6>();
+                (out.sin6_family, out.sin6_port) = (libc::AF_INET6 as _, peer.port().to_be());
+                out.sin6_addr.s6_addr = peer.ip().octets();
+                size_of_val(out) as _
+            }
+        }
+    }
+}
+
+unsafe extern "C" fn on_event(event: *mut ngx_event_t) {
+    // SAFETY: the event belongs to a socket's connection, whose data is that socket's `Inner`.
+    let callback = unsafe {
+        let connection = (*event).data.cast::<ngx_connection_t>();
+        (*(*connection).data.cast::<Inner>()).callback.clone()
+    };
+    guard((), &*callback);
+}

@@ -1,0 +1,115 @@
+//! Moves bytes between one socket and the producer.
+
+use std::io::{self, ErrorKind};
+
+use ngx_kafka_client::{ConnectionId, Millis, Producer};
+
+use super::dns::Lookup;
+use crate::nginx::Socket;
+
+/// Reads in one event, so that a peer which never stops cannot keep the worker.
+const MAX_READS: usize = 32;
+
+pub enum Link {
+    Resolving(Lookup),
+    Connecting(Socket),
+    Open(Socket),
+}
+
+impl Link {
+    pub fn socket(&self) -> Option<&Socket> {
+        match self {
+            Self::Resolving(_) => None,
+            Self::Connecting(socket) | Self::Open(socket) => Some(socket),
+        }
+    }
+
+    /// Tells the producer what has happened. Returns the link unless it has ended.
+    pub fn receive(self, id: ConnectionId, producer: &mut Producer, now: Millis) -> Option<Self> {
+        match self {
+            Self::Resolving(lookup) => {
+                let Some(answer) = lookup.answer() else { return Some(Self::Resolving(lookup)) };
+                producer.handle_resolved(id, answer.as_deref().map_err(String::as_str), now);
+                None
+            }
+            Self::Connecting(socket) => {
+                if !survive(socket.is_connected(), id, producer, now)? {
+                    return Some(Self::Connecting(socket));
+                }
+                producer.handle_connected(id);
+                Some(Self::Open(socket))
+            }
+            Self::Open(mut socket) => {
+                let result = read(&mut socket, id, producer, now);
+                survive(result, id, producer, now).map(|()| Self::Open(socket))
+            }
+        }
+    }
+
+    /// Writes what the producer has for it. Returns whether the link is still there.
+    pub fn send(&mut self, id: ConnectionId, producer: &mut Producer, now: Millis) -> bool {
+        let Self::Open(socket) = self else { return true };
+        let result = write(socket, id, producer, now).and_then(|()| socket.rearm());
+        survive(result, id, producer, now).is_some()
+    }
+
+    /// Whether there is more to do for which nginx will raise no event.
+    pub fn is_pending(&self) -> bool {
+        match self {
+            Self::Resolving(lookup) => lookup.is_answered(),
+            Self::Connecting(socket) => socket.is_writable(),
+            Self::Open(socket) => socket.is_readable(),
+        }
+    }
+}
+
+fn read(
+    socket: &mut Socket,
+    id: ConnectionId,
+    producer: &mut Producer,
+    now: Millis,
+) -> io::Result<()> {
+    for _ in 0..MAX_READS {
+        if !socket.is_readable() {
+            break;
+        }
+        let mut buffer = [0; 4096];
+        match socket.read(&mut buffer) {
+            Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+            Ok(len) => producer.handle_received(id, &buffer[..len], now),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+fn write(
+    socket: &mut Socket,
+    id: ConnectionId,
+    producer: &mut Producer,
+    now: Millis,
+) -> io::Result<()> {
+    while socket.is_writable() && !producer.unsent(id).is_empty() {
+        match socket.write(producer.unsent(id)) {
+            Ok(len) => producer.handle_sent(id, len, now),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+/// Reports an error to the producer as the end of the connection.
+pub fn survive<T>(
+    result: io::Result<T>,
+    id: ConnectionId,
+    producer: &mut Producer,
+    now: Millis,
+) -> Option<T> {
+    let report = |error: io::Error| {
+        let text = (error.kind() != ErrorKind::UnexpectedEof).then(|| error.to_string());
+        producer.handle_closed(id, text, now);
+    };
+    result.map_err(report).ok()
+}

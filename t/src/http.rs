@@ -1,0 +1,128 @@
+//! Just enough of an HTTP client to send any bytes, and many requests.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use crate::support::PATIENCE;
+use crate::wait_until;
+
+/// Keeps its connection between requests.
+pub struct Client {
+    port: u16,
+    stream: Option<BufReader<TcpStream>>,
+}
+
+impl Client {
+    pub fn new(port: u16) -> Self {
+        Self { port, stream: None }
+    }
+
+    pub fn get(&mut self, target: &str) -> u16 {
+        self.send(format!("GET {target} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes())
+    }
+
+    /// Returns the status. The response must have a length, or no body.
+    pub fn send(&mut self, request: &[u8]) -> u16 {
+        // A server may close a kept connection between requests, as an exiting worker does.
+        if self.stream.is_some()
+            && let Ok(status) = self.exchange(request)
+        {
+            return status;
+        }
+        self.stream = Some(BufReader::new(connect(self.port)));
+        self.exchange(request).expect("an answer from nginx")
+    }
+
+    fn exchange(&mut self, request: &[u8]) -> io::Result<u16> {
+        let (stream, mut line) = (self.stream.as_mut().unwrap(), String::new());
+        stream.get_mut().write_all(request)?;
+        stream.read_line(&mut line)?;
+        let status = line.split(' ').nth(1).ok_or(io::ErrorKind::UnexpectedEof)?.parse().unwrap();
+        let mut len = 0;
+        while line != "\r\n" {
+            line.clear();
+            assert_ne!(stream.read_line(&mut line).unwrap(), 0, "a cut response");
+            len =
+                line.strip_prefix("Content-Length: ").map_or(len, |it| it.trim().parse().unwrap());
+        }
+        stream.read_exact(&mut vec![0; len]).unwrap();
+        Ok(status)
+    }
+}
+
+pub fn connect(port: u16) -> TcpStream {
+    let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_nodelay(true).unwrap();
+    stream
+}
+
+/// Sends any bytes on a connection of their own, and returns all that comes back.
+pub fn send_raw(port: u16, request: &[u8]) -> Vec<u8> {
+    let (mut stream, mut response) = (connect(port), Vec::new());
+    let _ = stream.write_all(request).and_then(|()| stream.shutdown(Shutdown::Write));
+    let _ = stream.read_to_end(&mut response);
+    response
+}
+
+/// Requests `/?id=N` for each number, in order, on one connection.
+pub fn send_numbered(port: u16, numbers: Range<usize>) {
+    let mut client = Client::new(port);
+    numbers.for_each(|number| assert_eq!(client.get(&format!("/?id={number}")), 204));
+}
+
+/// Requests `/?id=N`, from 0 on, in the background. Each must be answered with 204.
+pub struct Load {
+    next: Arc<AtomicUsize>,
+    is_stopping: Arc<AtomicBool>,
+    limit: usize,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Load {
+    /// Each connection waits for `pause` between requests. It ends by itself at `limit` requests.
+    pub fn start(port: u16, connections: usize, pause: Duration, limit: usize) -> Self {
+        let mut load =
+            Self { next: Arc::default(), is_stopping: Arc::default(), limit, threads: Vec::new() };
+        for _ in 0..connections {
+            let (next, is_stopping) = (load.next.clone(), load.is_stopping.clone());
+            load.threads.push(thread::spawn(move || {
+                let mut client = Client::new(port);
+                let take =
+                    |next: usize| (next < limit && !is_stopping.load(SeqCst)).then_some(next + 1);
+                while let Ok(number) = next.fetch_update(SeqCst, SeqCst, take) {
+                    assert_eq!(client.get(&format!("/?id={number}")), 204);
+                    thread::sleep(pause);
+                }
+            }));
+        }
+        load
+    }
+
+    pub fn started(&self) -> usize {
+        self.next.load(SeqCst)
+    }
+
+    pub fn wait_for_more(&self, requests: usize) {
+        let target = self.limit.min(self.started() + requests);
+        wait_until("more requests", || self.started() >= target);
+    }
+
+    /// Returns how many requests were made.
+    pub fn stop(mut self) -> usize {
+        self.is_stopping.store(true, SeqCst);
+        self.threads.drain(..).for_each(|thread| thread.join().expect("every request succeeds"));
+        self.started()
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.is_stopping.store(true, SeqCst);
+    }
+}

@@ -1,0 +1,16 @@
+//! Starts nginx, Kafka and their stand-ins on loopback, and stops them again.
+
+pub mod callgrind;
+pub mod fake_broker;
+pub mod http;
+pub mod kafka;
+pub mod kcat;
+mod nginx;
+pub mod process;
+pub mod proxy;
+mod server;
+mod support;
+
+pub use nginx::{Nginx, Setup};
+pub use server::Server;
+pub use support::{Folder, free_port, project_root, unique, wait_for, wait_until};

@@ -1,0 +1,121 @@
+//! Child processes that do not outlive the tests, and what /proc says about them.
+#![allow(unsafe_code)]
+
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{LazyLock, mpsc};
+use std::time::Duration;
+use std::{fs, io, thread};
+
+pub use libc::{SIGCONT, SIGHUP, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM};
+
+use crate::wait_until;
+
+pub struct Process {
+    child: Child,
+    stop_signal: i32,
+}
+
+type Order = (Command, mpsc::Sender<io::Result<Child>>);
+
+/// The kernel ties a child's fate to the thread that started it, so one thread starts them all.
+static STARTER: LazyLock<mpsc::Sender<Order>> = LazyLock::new(|| {
+    let (sender, orders) = mpsc::channel::<Order>();
+    thread::spawn(|| {
+        orders.into_iter().for_each(|(mut command, reply)| drop(reply.send(command.spawn())))
+    });
+    sender
+});
+
+impl Process {
+    /// `stop_signal` ends it when it is dropped, and when this process dies.
+    pub fn start(mut command: Command, stop_signal: i32) -> Self {
+        let name = command.get_program().to_owned();
+        // SAFETY: `prctl` is safe to call between fork and exec.
+        unsafe {
+            command.process_group(0).pre_exec(move || {
+                libc::prctl(libc::PR_SET_PDEATHSIG, stop_signal);
+                Ok(())
+            })
+        };
+        let (reply, child) = mpsc::channel();
+        STARTER.send((command, reply)).unwrap();
+        let child = child.recv().unwrap().unwrap_or_else(|error| panic!("{name:?}: {error}"));
+        Self { child, stop_signal }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&mut self, signal: i32) {
+        if self.is_running() {
+            // SAFETY: the child has not been reaped, so the id is still its own.
+            unsafe { libc::kill(self.id() as i32, signal) };
+        }
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    pub fn wait(&mut self) {
+        wait_until("a process to exit", || !self.is_running());
+    }
+
+    pub fn children(&self) -> Vec<u32> {
+        let ids = fs::read_dir("/proc")
+            .unwrap()
+            .filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
+        ids.filter(|&id| stat(id, 4) == Some(self.id().into())).collect()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.signal(self.stop_signal);
+        let _ = self.child.wait();
+    }
+}
+
+pub fn is_root() -> bool {
+    // SAFETY: has no preconditions.
+    unsafe { libc::geteuid() == 0 }
+}
+
+pub(crate) fn at_exit(callback: extern "C" fn()) {
+    // SAFETY: the callback is a plain function.
+    unsafe { libc::atexit(callback) };
+}
+
+/// From now on, an interrupt or a termination only sets the flag.
+pub fn catch_interrupts() -> &'static AtomicBool {
+    static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn note(_: i32) {
+        INTERRUPTED.store(true, Ordering::Relaxed);
+    }
+    for signal in [libc::SIGINT, SIGTERM, SIGHUP] {
+        // SAFETY: the handler only stores to an atomic.
+        unsafe { libc::signal(signal, note as *const () as usize) };
+    }
+    &INTERRUPTED
+}
+
+/// A numeric line of `/proc/ID/status`. Sizes are in kB.
+pub fn status(id: u32, name: &str) -> u64 {
+    let text = fs::read_to_string(format!("/proc/{id}/status")).unwrap();
+    let line = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    line.unwrap().split_whitespace().next().unwrap().parse().unwrap()
+}
+
+pub fn cpu_time(id: u32) -> Duration {
+    // Linux reports in ticks of 10 ms on every architecture.
+    Duration::from_millis(10 * (stat(id, 14).unwrap() + stat(id, 15).unwrap()))
+}
+
+/// A field of `/proc/ID/stat`, numbered as in the manual.
+fn stat(id: u32, field: usize) -> Option<u64> {
+    let text = fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
+    text.rsplit_once(") ")?.1.split(' ').nth(field - 3)?.parse().ok()
+}

@@ -1,0 +1,69 @@
+//! Stands in front of a real broker, and loses its replies on demand.
+
+use std::io;
+use std::net::{Shutdown, TcpStream};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use crate::Server;
+use crate::server::{read_frame, write_frame};
+
+const PRODUCE: [u8; 2] = [0, 0];
+
+pub struct Proxy {
+    pub server: Server,
+    cuts: Arc<AtomicUsize>,
+}
+
+impl Proxy {
+    pub fn start(port: u16, broker_port: u16) -> Self {
+        let cuts = Arc::<AtomicUsize>::default();
+        let wanted = cuts.clone();
+        Self {
+            server: Server::start(port, move |client| relay(client, broker_port, &wanted)),
+            cuts,
+        }
+    }
+
+    /// Closes the connection in place of the next reply to a Produce, which the broker has by
+    /// then carried out.
+    pub fn cut_a_reply(&self) {
+        self.cuts.fetch_add(1, SeqCst);
+    }
+
+    pub fn has_cut(&self) -> bool {
+        self.cuts.load(SeqCst) == 0
+    }
+}
+
+fn relay(client: &TcpStream, broker_port: u16, cuts: &AtomicUsize) -> io::Result<()> {
+    let broker = &TcpStream::connect(("127.0.0.1", broker_port))?;
+    broker.set_nodelay(true)?;
+    let produces = &Mutex::new(Vec::new());
+    let requests = || -> io::Result<()> {
+        loop {
+            let frame = read_frame(client)?;
+            if frame[..2] == PRODUCE {
+                produces.lock().unwrap().push(frame[4..8].to_vec());
+            }
+            write_frame(broker, &frame)?;
+        }
+    };
+    let replies = || -> io::Result<()> {
+        loop {
+            let frame = read_frame(broker)?;
+            let is_produce =
+                produces.lock().unwrap().extract_if(.., |id| *id == frame[..4]).count() > 0;
+            if is_produce && cuts.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok() {
+                return Ok(());
+            }
+            write_frame(client, &frame)?;
+        }
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| (requests(), broker.shutdown(Shutdown::Both)));
+        let _ = replies();
+        client.shutdown(Shutdown::Both)
+    })
+}

@@ -1,0 +1,89 @@
+//! A TCP server with a thread per connection, for proxies and impostors.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+
+pub struct Server {
+    pub port: u16,
+    streams: Arc<Mutex<Vec<TcpStream>>>,
+    open: Arc<AtomicUsize>,
+    is_stopping: Arc<AtomicBool>,
+    acceptor: Option<JoinHandle<()>>,
+}
+
+impl Server {
+    /// A connection closes when `serve` returns.
+    pub fn start(
+        port: u16,
+        serve: impl Fn(&TcpStream) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        let listener = TcpListener::bind(("127.0.0.1", port)).unwrap();
+        let mut server = Self {
+            port,
+            streams: Arc::default(),
+            open: Arc::default(),
+            is_stopping: Arc::default(),
+            acceptor: None,
+        };
+        let (streams, is_stopping, serve) =
+            (server.streams.clone(), server.is_stopping.clone(), Arc::new(serve));
+        let open = server.open.clone();
+        server.acceptor = Some(thread::spawn(move || {
+            for stream in
+                listener.incoming().flatten().take_while(|_| !is_stopping.load(Ordering::SeqCst))
+            {
+                streams.lock().unwrap().push(stream.try_clone().unwrap());
+                open.fetch_add(1, Ordering::SeqCst);
+                let (serve, open) = (serve.clone(), open.clone());
+                thread::spawn(move || {
+                    let _ = stream.set_nodelay(true).and_then(|()| serve(&stream));
+                    let _ = stream.shutdown(Shutdown::Both);
+                    open.fetch_sub(1, Ordering::SeqCst);
+                });
+            }
+        }));
+        server
+    }
+
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    /// How many connections are being served.
+    pub fn open_connections(&self) -> usize {
+        self.open.load(Ordering::SeqCst)
+    }
+
+    /// How many connections it has accepted.
+    pub fn connections(&self) -> usize {
+        self.streams.lock().unwrap().len()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.is_stopping.store(true, Ordering::SeqCst);
+        let _ = TcpStream::connect(self.address());
+        let _ = self.acceptor.take().map(JoinHandle::join);
+        self.streams
+            .lock()
+            .unwrap()
+            .iter()
+            .for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
+    }
+}
+
+/// One of Kafka's frames, without its length.
+pub(crate) fn read_frame(mut stream: &TcpStream) -> io::Result<Vec<u8>> {
+    let mut len = [0; 4];
+    stream.read_exact(&mut len)?;
+    let mut frame = vec![0; u32::from_be_bytes(len) as usize];
+    stream.read_exact(&mut frame).map(|()| frame)
+}
+
+pub(crate) fn write_frame(mut stream: &TcpStream, frame: &[u8]) -> io::Result<()> {
+    stream.write_all(&[&(frame.len() as u32).to_be_bytes(), frame].concat())
+}

@@ -1,0 +1,151 @@
+//! What `nginx -t` accepts, and what it says about the rest.
+
+use ngx_kafka_tests::Setup;
+
+const CLUSTER: &str = "kafka_cluster { brokers 127.0.0.1:9092; }";
+
+/// The mistake is on line 2, and the message has all of `expected`.
+#[track_caller]
+fn assert_refused(http: String, expected: &[&str]) {
+    let message = Setup::new(&http).test().expect_err(&http);
+    let line = message.lines().find(|line| line.contains("[emerg]")).unwrap();
+    assert!(line.ends_with("/http.conf:2"), "{http}\n{message}");
+    for text in expected {
+        assert!(line.contains(text), "{http}\n{message}\nlacks {text}");
+    }
+}
+
+#[test]
+fn a_bad_cluster_setting_names_its_place_its_value_and_what_is_allowed() {
+    let cases: &[(&str, &[&str])] = &[
+        ("acks 2", &["\"2\"", "\"all\", \"-1\", \"1\" or \"0\""]),
+        ("acks", &["acks all|1|0"]),
+        ("acks 1 0", &["acks all|1|0"]),
+        ("acks 1; acks 0", &["duplicate \"acks\""]),
+        ("acks 1; idempotence on", &["acks 1", "acks all"]),
+        ("idempotence on; acks 0", &["acks 0", "acks all"]),
+        ("idempotence yes", &["\"yes\"", "\"on\" or \"off\""]),
+        ("partitioner random", &["\"random\"", "\"murmur2\" or \"crc32\""]),
+        ("linger 100", &["\"100\"", "unit"]),
+        ("linger soon", &["\"soon\"", "a time"]),
+        ("linger ''", &["\"\"", "a time"]),
+        ("retry_backoff 100", &["\"100\"", "unit"]),
+        ("retry_backoff 1s max=5", &["\"5\"", "unit"]),
+        ("retry_backoff 1s max=10ms", &["\"10ms\"", "from 1000ms"]),
+        ("retry_backoff 1s 2s", &["\"2s\"", "max=time"]),
+        ("buffer 3g", &["\"3g\"", "4k to 2g"]),
+        ("buffer 16mb", &["\"16mb\"", "4k to 2g"]),
+        ("batch_size 0", &["\"0\"", "1 to 1g"]),
+        ("max_request_size 100", &["\"100\"", "1k to 100m"]),
+        ("connect_timeout 0", &["\"0\"", "1ms to 24h"]),
+        ("request_timeout 1y", &["\"1y\"", "1ms to 24h"]),
+        ("idle_timeout -1", &["\"-1\"", "to 24h"]),
+        ("metadata_max_age x", &["\"x\"", "to 24h"]),
+        ("topic_timeout x", &["\"x\"", "to 24h"]),
+        ("drain_timeout x", &["\"x\"", "to 24h"]),
+        ("auto_create_topics on", &["\"on\"", "\"literal\", \"all\" or \"off\""]),
+        ("max_topics 0", &["\"0\"", "1 to 100000"]),
+        ("client_id ''", &["\"\"", "1 to 255 bytes"]),
+        ("compression brotli", &["\"brotli\"", "\"lz4\" or \"zstd\""]),
+        ("compression gzip level=10", &["\"10\"", "1 to 9"]),
+        ("compression gzip 5", &["\"5\"", "level=n"]),
+        ("compression snappy level=1", &["\"level=1\"", "no levels"]),
+        ("send_rate 1m", &["\"1m\"", "bytes=size"]),
+        ("send_rate records=0", &["\"0\"", "1 to"]),
+        ("resolver 127.0.0.1 valid=x", &["valid=x"]),
+        ("lingre 5ms", &["\"lingre\"", "\"linger\""]),
+        ("spool /var/spool/kafka", &["unknown setting \"spool\""]),
+    ];
+    for (setting, expected) in cases {
+        assert_refused(format!("kafka_cluster {{ brokers a;\n{setting};\n}}"), expected);
+    }
+}
+
+#[test]
+fn a_bad_broker_is_named() {
+    for (broker, expected) in [
+        ("a:0", "1 to 65535"),
+        ("a:port", "1 to 65535"),
+        ("::1:9092", "brackets"),
+        ("$host", "a name or an IP address"),
+        ("SSL://a:9093", "PLAINTEXT://"),
+        ("SASL_SSL://a:9093", "PLAINTEXT://"),
+    ] {
+        assert_refused(
+            format!("kafka_cluster {{\nbrokers good,{broker};\n}}"),
+            &[broker, expected],
+        );
+    }
+}
+
+#[test]
+fn a_bad_directive_names_its_place_its_value_and_what_is_allowed() {
+    let cases: &[(&str, &[&str])] = &[
+        ("kafka_cluster other {\n}", &["\"other\"", "brokers"]),
+        ("kafka_cluster a b { brokers a; }", &["[name]"]),
+        (CLUSTER, &["duplicate", "\"default\""]),
+        ("kafka_topic;", &["kafka_topic topic [format=name]"]),
+        ("kafka_topic a/b;", &["\"a/b\"", "letters, digits"]),
+        ("kafka_topic ..;", &["\"..\"", "letters, digits"]),
+        ("kafka_topic logs/$host;", &["\"logs/$host\"", "letters, digits"]),
+        ("kafka_topic off key=1;", &["\"key=1\"", "nothing after"]),
+        ("kafka_topic t json;", &["\"json\"", "format=name"]),
+        ("kafka_topic t format=nope;\n", &["\"nope\"", "\"json\" or \"combined\""]),
+        ("kafka_topic t cluster=nope;\n", &["\"nope\"", "expected \"default\""]),
+        ("kafka_topic t key=a key=b;", &["duplicate \"key=\"", "\"b\""]),
+        ("kafka_topic t partition=-1;", &["\"-1\"", "0 to 2147483647"]),
+        ("kafka_topic t header=name;", &["\"name\"", "name:value"]),
+        ("kafka_topic t header=$host:x;", &["\"$host:x\"", "no variables"]),
+        ("kafka_topic t key=$no_such;\n", &["unknown \"no_such\" variable"]),
+        ("kafka_format f;", &["escape=default|json|none"]),
+        ("kafka_format f escape=xml $host;", &["\"xml\"", "\"default\", \"json\" or \"none\""]),
+        ("kafka_format f '${host';", &["${host", "expected $name"]),
+        ("kafka_format f $no_such;\n", &["unknown \"no_such\" variable"]),
+        ("kafka_format f x; kafka_json F { a 1; }", &["duplicate format \"F\""]),
+        ("kafka_json j {\n}", &["\"j\"", "at least one field"]),
+        ("kafka_json j { a;\n}", &["\"a\"", "field value [type]"]),
+        ("kafka_json j { a 1 int;\n}", &["\"int\"", "\"number\""]),
+        ("kafka_json j { a 1 max=big;\n}", &["\"big\"", "a size"]),
+        ("kafka_json j { a 1; a.b 2;\n}", &["\"a.b\"", "both a value and an object"]),
+        ("server { kafka_cluster { brokers a; } }", &["not allowed here"]),
+    ];
+    for (directive, expected) in cases {
+        assert_refused(format!("{CLUSTER}\n{directive}"), expected);
+    }
+    assert_refused("\nkafka_topic t;\n".into(), &["no \"kafka_cluster\""]);
+    let two = "kafka_cluster a { brokers a; } kafka_cluster b { brokers b; }";
+    assert_refused(format!("{two}\nkafka_topic t;\n"), &["cluster=", "\"a\" or \"b\""]);
+}
+
+#[test]
+fn what_people_write_is_accepted() {
+    let setup = Setup::new(
+        "kafka_topic t format=later cluster=later;
+         kafka_topic t;
+         kafka_json later { include fields.conf; \\include 1; }
+         kafka_cluster { include brokers.conf; }
+         kafka_cluster later {
+             brokers 'PLAINTEXT://a.example:9092, [::1]:9093,' b plaintext://10.0.0.1;
+             client_id $not_a_variable;
+             ACKS All; Partitioner CRC32; compression ZSTD Level=3; idempotence ON;
+             linger 0; retry_backoff 5s; buffer 1G; batch_size 1M; auto_create_topics OFF;
+         }",
+    );
+    let setup = setup.file("brokers.conf", "brokers a;").file("fields.conf", "host $host;");
+    assert!(!setup.test().unwrap().contains("[warn]"));
+}
+
+#[test]
+fn a_mistake_in_an_included_file_names_that_file() {
+    let setup = Setup::new("kafka_cluster { include more.conf; }")
+        .file("more.conf", "brokers a;\n\nacks 9;");
+    assert!(setup.test().unwrap_err().contains("/more.conf:3"));
+}
+
+#[test]
+fn testing_the_configuration_opens_no_connection_and_asks_for_no_name() {
+    let setup = Setup::new("kafka_cluster { brokers 127.0.0.1:9092 localhost; } kafka_topic t;");
+    let trace = setup.under(&["strace", "-f", "-e", "trace=connect,sendto,openat"]).test().unwrap();
+    assert!(trace.contains("http.conf"), "{trace}");
+    assert!(!trace.contains("AF_INET") && !trace.contains("/etc/hosts"), "{trace}");
+}

@@ -1,0 +1,90 @@
+//! The arrangement that most tests start from, and checks on numbered records.
+
+use std::collections::BTreeMap;
+
+use ngx_kafka_tests::kafka::{self, Admin};
+use ngx_kafka_tests::kcat::Record;
+use ngx_kafka_tests::{Nginx, Setup};
+
+/// The format `id` is the number that the request carried.
+pub fn cluster(brokers: &str, settings: &str) -> String {
+    format!("kafka_cluster {{ brokers {brokers}; {settings} }}\nkafka_format id $arg_id;\n")
+}
+
+/// An nginx that answers 204 and writes each request's number to `topic`.
+pub fn numbering(brokers: &str, settings: &str, topic: &str) -> Setup {
+    Setup::serving(format!("{} kafka_topic {topic} format=id;", cluster(brokers, settings)))
+}
+
+/// A new topic on the shared Kafka, which `@TOPIC@` names, and an nginx.
+pub struct Scene {
+    pub kafka: Admin,
+    pub topic: String,
+    pub nginx: Nginx,
+}
+
+impl Scene {
+    pub fn start(partitions: usize, settings: &str, http: &str) -> Self {
+        Self::start_with(partitions, settings, http, Setup::new)
+    }
+
+    /// With a server that answers everything with 204.
+    pub fn serving(partitions: usize, settings: &str, http: &str) -> Self {
+        Self::start_with(partitions, settings, http, Setup::serving)
+    }
+
+    pub fn start_with(
+        partitions: usize,
+        settings: &str,
+        http: &str,
+        setup: impl FnOnce(String) -> Setup,
+    ) -> Self {
+        let kafka = kafka::shared();
+        let topic = kafka.new_topic(partitions);
+        let http = cluster(&kafka.brokers(), settings) + &http.replace("@TOPIC@", &topic);
+        Self { kafka, topic, nginx: setup(http).start() }
+    }
+
+    #[track_caller]
+    pub fn wait_for_records(&self, count: usize) -> Vec<Record> {
+        self.kafka.wait_for_records(&self.topic, count)
+    }
+
+    /// Stops nginx gracefully, so that these are all the records that there will be.
+    pub fn finish(&mut self) -> Vec<Record> {
+        self.nginx.stop();
+        self.kafka.read(&self.topic)
+    }
+}
+
+pub fn texts(records: &[Record]) -> Vec<&str> {
+    records.iter().map(Record::text).collect()
+}
+
+/// The number that each record starts with.
+pub fn numbers(records: &[Record]) -> Vec<usize> {
+    records.iter().map(|record| record.text().split(' ').next().unwrap().parse().unwrap()).collect()
+}
+
+/// The records are numbered 0 to `count - 1`, each exactly once.
+#[track_caller]
+pub fn assert_exactly_once(records: &[Record], count: usize) {
+    let mut seen = vec![0; count];
+    numbers(records).into_iter().for_each(|number| seen[number] += 1);
+    let lost = seen.iter().filter(|&&times| times == 0).count();
+    let duplicated = seen.iter().filter(|&&times| times > 1).count();
+    assert_eq!((lost, duplicated), (0, 0), "lost and duplicated, of {count}");
+}
+
+/// For requests that were made one after another.
+#[track_caller]
+pub fn assert_ordered(records: &[Record]) {
+    for partition in records.chunk_by(|a, b| a.partition == b.partition) {
+        assert!(numbers(partition).is_sorted(), "partition {}", partition[0].partition);
+    }
+}
+
+pub fn count_by_partition(records: &[Record]) -> BTreeMap<u32, usize> {
+    let partitions = records.chunk_by(|a, b| a.partition == b.partition);
+    partitions.map(|records| (records[0].partition, records.len())).collect()
+}
