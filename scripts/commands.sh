@@ -38,13 +38,12 @@ command_test() {
 
 command_bench() {
     build_module
-    install_packages valgrind=valgrind kcat=kcat
-    ensure_kafka || say "Apache Kafka could not be downloaded: leaving out what needs it"
+    install_packages valgrind=valgrind
     cargo run --locked --quiet --package ngx-kafka-bench -- "$@"
 }
 
 command_simulate() {
-    configure_nginx
+    install_packages gcc=cc libc6-dev
     ensure_rust
     SEEDS=${1:-100000} cargo test --locked --package ngx-kafka-client --test simulation \
         -- --nocapture random_faults
@@ -61,7 +60,9 @@ command_fuzz() {
         say "installing cargo-fuzz"
         cargo install --locked cargo-fuzz
     fi
-    local target
+    local target corpus=$PWD/fuzz/corpus/producer
+    mkdir -p "$corpus"
+    CORPUS=$corpus cargo test --locked --package ngx-kafka-client --test hostile
     for target in $(cargo fuzz list); do
         # The client has no unsafe code for a sanitizer to check, and without one stable Rust does.
         cargo fuzz run --sanitizer none "$target" -- -max_total_time="${1:-600}" -timeout=5
@@ -70,9 +71,12 @@ command_fuzz() {
 
 lint() {
     ensure_linters
+    install_packages g++=c++
     say "linting"
     cargo fmt --all --check
     cargo clippy --locked --workspace --all-targets -- -D warnings
+    cargo fmt --manifest-path fuzz/Cargo.toml --check
+    cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir target -- -D warnings
     shellcheck --external-sources build.sh .ci/run scripts/*.sh
     find . -name target -prune -o -name '*.lua' -print0 | xargs -0r luacheck --std ngx_lua
 }

@@ -28,7 +28,13 @@ impl Profile {
 
     /// The functions in which anything was counted.
     pub fn functions(&self) -> impl Iterator<Item = &str> {
-        self.0.lines().filter_map(|line| line.strip_prefix("fn="))
+        let has_cost = |line: &str| {
+            let mut fields = line.split(' ');
+            let is_cost = fields.next().is_some_and(|position| !position.contains(['=', ':']));
+            is_cost && fields.any(|count| count != "0")
+        };
+        let sections = self.0.split("\nfn=").skip(1).filter_map(|section| section.split_once('\n'));
+        sections.filter(move |(_, body)| body.lines().any(has_cost)).map(|(name, _)| name)
     }
 
     pub fn text(&self) -> &str {

@@ -106,6 +106,7 @@ impl Admin {
         let topic =
             CreatePartitionsTopic::default().with_name(text(name).into()).with_assignments(None);
         let request = CreatePartitionsRequest::default()
+            .with_timeout_ms(10_000)
             .with_topics(vec![topic.with_count(partitions as i32)]);
         wait_until("more partitions", || {
             self.ask_controller(&request, 0);

@@ -44,7 +44,7 @@ fn java_and_librdkafka_read_back_every_codec_and_level() {
         let warnings = nginx.log_lines(&format!("\"{topic}\": broker"));
         assert_eq!(
             warnings.iter().filter(|it| it.contains("does not take zstd")).count(),
-            is_too_old.into()
+            usize::from(is_too_old)
         );
         let is_compressed = kafka.stored_bytes(topic) < kafka.stored_bytes(&topics[0]) / 2;
         assert_eq!(is_compressed, *codec != "none" && !is_too_old, "{codec}");

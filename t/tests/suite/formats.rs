@@ -131,7 +131,7 @@ fn every_request_gives_valid_json() {
     assert_eq!(records.len(), 2 * requests);
     let parsed: Vec<Value> =
         records.iter().map(|it| serde_json::from_str(it.text()).unwrap()).collect();
-    let mut lines = Vec::new();
+    let mut lines = Vec::<u8>::new();
     for record in &parsed[..requests] {
         let text = |kind: &str| record[kind]["line"].as_str().unwrap_or_default();
         let line = base64::engine::general_purpose::STANDARD.decode(text("base64")).unwrap();
@@ -193,7 +193,7 @@ fn the_predefined_json_is_the_default() {
         "upstream_addr": format!("127.0.0.1:{dead}, 127.0.0.1:{live}"),
         "status": 200, "bytes_sent": sizes[0], "request_length": sizes[1],
         "request_time": parsed["request_time"].as_f64().unwrap(), "upstream_status": [502, 200],
-        "upstream_response_time": [0, 1].map(|at| parsed["upstream_response_time"][at].as_f64().unwrap()),
+        "upstream_response_time": ([0, 1].map(|at| parsed["upstream_response_time"][at].as_f64().unwrap())),
     });
     assert_eq!(parsed.to_string(), expected.to_string());
     assert_eq!(record.headers, format!("time={time},map={time}"));

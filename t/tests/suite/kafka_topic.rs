@@ -49,7 +49,7 @@ fn inheritance_conditions_and_subrequests_match_access_log() {
     let mut scene = Scene::start(1, "", &http);
     let targets = "inherits replaces repeats off/nested off/on cancelled if if?x=1 limited condition \
                    condition?x=0 condition?x=1 condition?x=0&y=0 redirected quiet loud";
-    targets.split(' ').for_each(|target| drop(scene.nginx.get(&format!("/{target}"))));
+    targets.split(' ').for_each(|target| _ = scene.nginx.get(&format!("/{target}")));
 
     let records = scene.finish();
     assert_eq!(

@@ -41,12 +41,12 @@ fn with_kafka_down_for_good_memory_stops_at_the_buffer_and_an_idle_worker_rests(
     let (mut client, worker) = (Client::new(nginx.port), nginx.workers()[0]);
     client.get("/");
     nginx.wait_for_log("Connection refused");
-    let before = status(worker, "VmRSS");
+    let before = status(worker, "RssAnon");
     let target = format!("/{}", "x".repeat(2000));
     (0..20_000).for_each(|_| assert_eq!(client.get(&target), 204));
     nginx.wait_for_log("(buffer_full)");
-    let grown = status(worker, "VmHWM") - before;
-    assert!((7 * 1024..=9 * 1024).contains(&grown), "{grown} kB");
+    let grown = status(worker, "RssAnon") - before;
+    assert!((7 * 1024..=8 * 1024 + 256).contains(&grown), "{grown} kB");
 
     // Nothing happening can only be seen by letting time pass.
     let (cpu, wakeups) = (cpu_time(worker), status(worker, "voluntary_ctxt_switches"));

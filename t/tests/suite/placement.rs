@@ -12,7 +12,7 @@ use crate::scene::{Scene, assert_ordered, count_by_partition};
 
 fn assert_placed_like(settings: &str, write_keys: impl Fn(&Scene, &str, &[String])) {
     let mut rng = seeded();
-    let mut key = |number| {
+    let mut key = |number: usize| {
         let letters: String = (0..rng.usize(..20)).map(|_| rng.alphanumeric()).collect();
         format!("{number}{letters}{}", ["", "é", "€", "😀"][number % 4])
     };

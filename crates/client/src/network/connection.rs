@@ -11,6 +11,8 @@ use crate::{Acks, Config, Millis};
 const MAX_FRAME: usize = 32 * 1024 * 1024;
 /// Small enough that the first four bytes of any text protocol exceed it.
 const MAX_HANDSHAKE_FRAME: usize = 64 * 1024;
+/// A frame's length and its correlation id.
+const HEADER: usize = 8;
 /// A longer throttle than this is not waited out in one piece.
 const MAX_THROTTLE: Millis = 300_000;
 /// A broker that keeps us waiting this long is worked around, though not yet given up.
@@ -26,8 +28,6 @@ pub(crate) struct Connection<T> {
     /// How much of the first unsent request has been written.
     written: usize,
     input: Vec<u8>,
-    /// How much of `input` has been handed out.
-    consumed: usize,
     next_correlation: i32,
     /// When the present wait began or, without requests, when the last one ended.
     since: Millis,
@@ -65,8 +65,13 @@ struct Request<T> {
 pub(crate) struct Answer<T> {
     pub version: i16,
     pub context: T,
-    /// From after the correlation id.
-    pub body: Vec<u8>,
+    frame: Vec<u8>,
+}
+
+impl<T> Answer<T> {
+    pub fn body(&self) -> &[u8] {
+        &self.frame[HEADER..]
+    }
 }
 
 /// A request that has been written whole.
@@ -85,7 +90,6 @@ impl<T> Connection<T> {
             unsent: 0,
             written: 0,
             input: Vec::new(),
-            consumed: 0,
             next_correlation: 1,
             since: now,
             muted_until: 0,
@@ -195,6 +199,10 @@ impl<T> Connection<T> {
     }
 
     pub fn receive(&mut self, bytes: &[u8]) {
+        let (len, needed) = (self.input.len(), self.input.len() + bytes.len());
+        if needed > self.input.capacity() {
+            self.input.reserve_exact((2 * len).min(HEADER + MAX_FRAME).max(needed) - len);
+        }
         self.input.extend_from_slice(bytes);
     }
 
@@ -204,31 +212,28 @@ impl<T> Connection<T> {
         config: &Config,
         now: Millis,
     ) -> Result<Option<Answer<T>>, Fault> {
-        while let Some((correlation, body)) = self.next_frame()? {
-            let is_awaited = |request: &Request<T>| request.correlation == correlation;
+        while let Some(frame) = self.next_frame()? {
+            let is_awaited =
+                |request: &Request<T>| request.correlation.to_be_bytes() == frame[4..HEADER];
             if self.unsent == 0 || !self.requests.front().is_some_and(is_awaited) {
                 match self.phase {
                     // Some brokers answer even with `acks 0`.
                     Phase::Ready(_) if config.acks == Acks::None => continue,
                     Phase::Ready(_) => return Err(Fault::Protocol("an answer to no request")),
-                    _ => return Err(self.not_kafka()),
+                    _ => return Err(not_kafka(&frame)),
                 }
             }
             let Some(Request { version, context, .. }) = self.requests.pop_front() else { break };
             self.unsent -= 1;
             if self.phase == Phase::Handshake {
-                self.negotiate(version, &body, config)?;
+                self.negotiate(version, &frame, config)?;
             }
             if self.phase != Phase::Handshake {
                 self.since = now;
             }
             if let Some(context) = context {
-                return Ok(Some(Answer { version, context, body }));
+                return Ok(Some(Answer { version, context, frame }));
             }
-        }
-        self.input.drain(..std::mem::take(&mut self.consumed));
-        if self.input.is_empty() {
-            self.input.shrink_to(MAX_HANDSHAKE_FRAME);
         }
         Ok(None)
     }
@@ -239,35 +244,23 @@ impl<T> Connection<T> {
         requests.filter_map(move |(index, request)| Some((request.context?, index < self.unsent)))
     }
 
-    fn next_frame(&mut self) -> Result<Option<(i32, Vec<u8>)>, Fault> {
-        let Some((len, rest)) = self.input[self.consumed..].split_first_chunk() else {
-            return Ok(None);
-        };
+    fn next_frame(&mut self) -> Result<Option<Vec<u8>>, Fault> {
+        let Some(len) = self.input.first_chunk() else { return Ok(None) };
         let len = u32::from_be_bytes(*len) as usize;
         match self.phase {
             Phase::Ready(_) if (4..=MAX_FRAME).contains(&len) => {}
             Phase::Ready(_) => return Err(Fault::Protocol("a response over 32 MB, or empty")),
             _ if (4..=MAX_HANDSHAKE_FRAME).contains(&len) => {}
-            _ => return Err(self.not_kafka()),
+            _ => return Err(not_kafka(&self.input)),
         }
-        let Some((correlation, body)) = rest.get(..len).and_then(<[u8]>::split_first_chunk) else {
-            return Ok(None);
-        };
-        self.consumed += 4 + len;
-        Ok(Some((i32::from_be_bytes(*correlation), body.to_vec())))
+        let rest = (self.input.len() >= 4 + len).then(|| self.input.split_off(4 + len));
+        Ok(rest.map(|rest| std::mem::replace(&mut self.input, rest)))
     }
 
-    fn not_kafka(&self) -> Fault {
-        match self.input[..] {
-            // A TLS alert or handshake record.
-            [21 | 22, 3, ..] => Fault::WantsTls,
-            _ => Fault::NotKafka(Excerpt::of(&self.input)),
-        }
-    }
-
-    fn negotiate(&mut self, asked: i16, body: &[u8], config: &Config) -> Result<(), Fault> {
+    fn negotiate(&mut self, asked: i16, frame: &[u8], config: &Config) -> Result<(), Fault> {
         let response: api_versions::Response =
-            wire::decode(Api::ApiVersions, asked, body).map_err(|_| self.not_kafka())?;
+            wire::decode(Api::ApiVersions, asked, &frame[HEADER..])
+                .map_err(|_| not_kafka(frame))?;
         match response.error {
             ErrorCode::NONE => {}
             ErrorCode::UNSUPPORTED_VERSION if asked > 0 => {
@@ -302,5 +295,13 @@ impl<T> Connection<T> {
         self.next_correlation = correlation.checked_add(1).unwrap_or(1);
         let version = wire::seal(&mut bytes, correlation);
         self.requests.push_back(Request { version, correlation, bytes, context, expects_answer });
+    }
+}
+
+fn not_kafka(answer: &[u8]) -> Fault {
+    match answer {
+        // A TLS alert or handshake record.
+        [21 | 22, 3, ..] => Fault::WantsTls,
+        _ => Fault::NotKafka(Excerpt::of(answer)),
     }
 }

@@ -51,8 +51,11 @@ impl<T> Network<T> {
 
         // An attempt gets a head start, not the whole of its timeout, before the next one begins.
         let opening = self.nodes.values().filter(|node| !node.is_ready());
-        let started = opening.filter_map(|node| node.connection.as_ref()?.waiting_since()).max();
-        if started.is_some_and(|started| !wake.reached(started + SLOW, now)) {
+        let started = opening.filter_map(|node| match &node.connection {
+            Some(connection) => connection.waiting_since(),
+            None => (node.wanted && node.retry_at <= now && node.failures == 0).then_some(now),
+        });
+        if started.max().is_some_and(|started| !wake.reached(started + SLOW, now)) {
             return None;
         }
         let bootstrap = self.nodes.values().all(|node| !node.is_broker || node.is_down(now));

@@ -150,7 +150,7 @@ impl Producer {
         let broker = self.network.describe(node);
         let text = format!("{broker} gives no producer id, which idempotence needs: {code}");
         let grace = if is_lasting { 0 } else { Outage::ROUTINE };
-        identity.outage.fail(text, grace, &mut self.notices, now);
+        identity.outage.fail(text, code, grace, &mut self.notices, now);
     }
 }
 

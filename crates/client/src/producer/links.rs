@@ -65,7 +65,7 @@ impl Producer {
         connection.receive(bytes);
         while let Some(connection) = self.network.connection_mut(id) {
             let result = match connection.next_answer(&self.config, now) {
-                Ok(Some(answer)) => self.handle_answer(id, answer, now),
+                Ok(Some(answer)) => self.handle_answer(id, &answer, now),
                 Ok(None) => break,
                 Err(fault) => Err(fault),
             };
@@ -133,17 +133,16 @@ impl Producer {
     fn handle_answer(
         &mut self,
         id: ConnectionId,
-        answer: Answer<Request>,
+        answer: &Answer<Request>,
         now: Millis,
     ) -> Result<(), Fault> {
-        let Answer { version, context, body } = answer;
-        match context {
-            Request::Metadata(query) => self.handle_metadata(id, &query, version, &body, now),
-            Request::ProducerId => self.handle_producer_id(id.node, version, &body, now),
+        let (version, body) = (answer.version, answer.body());
+        match &answer.context {
+            Request::Metadata(query) => self.handle_metadata(id, query, version, body, now),
+            Request::ProducerId => self.handle_producer_id(id.node, version, body, now),
             Request::Produce(batches) => {
                 let mut is_answered = vec![false; batches.len()];
-                let result =
-                    self.handle_produce(id, &batches, &mut is_answered, version, &body, now);
+                let result = self.handle_produce(id, batches, &mut is_answered, version, body, now);
                 for (batch, _) in batches.iter().zip(is_answered).filter(|(_, answered)| !answered)
                 {
                     self.settle_unanswered(batch, true, now);

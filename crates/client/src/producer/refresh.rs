@@ -1,7 +1,7 @@
 //! Keeps the topics' metadata current, asking only about those in use.
 
 use super::links::Request;
-use super::topics::{Partition, PartitionId, Refusal, TopicState};
+use super::topics::{MAX_PARTITIONS, Partition, PartitionId, Refusal, TopicState};
 use super::{Producer, TopicId};
 use crate::network::{ConnectionId, Fault, NodeId};
 use crate::report::{Cause, Outage};
@@ -9,10 +9,9 @@ use crate::wire::metadata::{self, Leader};
 use crate::wire::{self, Api, ErrorCode};
 use crate::{AutoCreate, Millis, Reason};
 
-/// A topic that is said to have more counts as unavailable.
-const MAX_PARTITIONS: usize = 100_000;
-/// An older leader that is named this often in a row is believed: epochs can start over.
-const MAX_REGRESSIONS: u8 = 5;
+/// An older leader or fewer partitions are usually a lagging broker's news. Said this often in a
+/// row, they are believed: the topic has been made anew.
+pub(super) const CONFIRMATIONS: u8 = 5;
 /// After this many refreshes of a topic in quick succession, another broker is asked as well.
 const FRUITLESS: u32 = 3;
 
@@ -162,7 +161,7 @@ impl Producer {
         }
 
         self.refresh.due_at = self.topics.iter().filter_map(|(_, it)| it.freshness.due_at).min();
-        self.schedule.reserve(self.topics.iter().map(|(_, it)| it.partitions.len()).sum());
+        self.schedule.reserve(self.topics.partition_total());
         self.routing_due = true;
         self.reschedule_all(now);
         Ok(())
@@ -268,10 +267,16 @@ impl Producer {
             Some(topic) if topic.error != ErrorCode::NONE => {
                 self.learn_error(id, topic.error, node, now)
             }
-            Some(topic) if (1..=MAX_PARTITIONS).contains(&topic.partitions.len()) => {
-                self.learn_partitions(id, topic);
+            Some(topic) if topic.partitions.len() == 0 => {
+                self.learn_error(id, ErrorCode::LEADER_NOT_AVAILABLE, node, now)
             }
-            Some(_) => self.learn_error(id, ErrorCode::LEADER_NOT_AVAILABLE, node, now),
+            Some(topic) if self.topics.grow(id, topic.partitions.len(), &mut self.ring) => {
+                self.learn_partitions(id, topic)
+            }
+            Some(_) => {
+                let why = format!("the topics in use would have over {MAX_PARTITIONS} partitions");
+                self.learn_unavailable(id, Reason::UnknownTopic, &why, "", 0, now);
+            }
         }
     }
 
@@ -282,20 +287,20 @@ impl Producer {
         if described.id != 0 && described.id != topic.id {
             // Sequences carry on: a broker without state takes any, or says that it does not.
             forget_leaders(topic);
-            (topic.id, topic.partition_count) = (described.id, 0);
+            (topic.id, topic.last_count) = (described.id, (0, 0));
         }
         // One topic never shrinks, so a lower count under the same id is a broker's old news.
-        let floor = if described.id == 0 { 0 } else { topic.partition_count };
-        topic.partition_count = floor.max(count as u32);
-        while topic.partitions.len() < count {
-            topic.partitions.push(Partition::new(self.ring.add_queue()));
-        }
+        let (last, repeats) = topic.last_count;
+        topic.partition_count =
+            if described.id == 0 { count as u32 } else { last.max(count as u32) };
+        let repeats = if topic.partition_count == last { repeats.saturating_add(1) } else { 1 };
+        topic.last_count = (topic.partition_count, repeats);
 
         for metadata::Partition { index, leader } in described.partitions {
             let index = usize::try_from(index).ok().filter(|&index| index < count);
             let Some(partition) = index.map(|index| &mut topic.partitions[index]) else { continue };
             let is_older = (0..partition.leader.epoch).contains(&leader.epoch);
-            if is_older && partition.regressions + 1 < MAX_REGRESSIONS {
+            if is_older && partition.regressions + 1 < CONFIRMATIONS {
                 partition.regressions += 1;
                 continue;
             }
@@ -326,11 +331,23 @@ impl Producer {
             ),
             _ => (Reason::UnknownTopic, "it is not available", Outage::ROUTINE),
         };
+        self.learn_unavailable(id, reason, advice, &format!(": {said}"), grace, now);
+    }
+
+    fn learn_unavailable(
+        &mut self,
+        id: TopicId,
+        reason: Reason,
+        why: &str,
+        detail: &str,
+        grace: Millis,
+        now: Millis,
+    ) {
         let topic = &mut self.topics[id];
         topic.partition_count = 0;
         forget_leaders(topic);
-        let text = format!("topic \"{}\": {advice}: {said}", topic.name);
-        topic.outage.fail(text, grace, &mut self.notices, now);
+        let text = format!("topic \"{}\": {why}{detail}", topic.name);
+        topic.outage.fail(text, why, grace, &mut self.notices, now);
         self.note_refusal(id, reason, now);
         self.enforce_topic_timeout(id, now);
     }

@@ -7,11 +7,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
 use super::Producer;
+use super::refresh::CONFIRMATIONS;
 use super::topics::PartitionId;
-use crate::Millis;
 use crate::network::NodeId;
 use crate::report::Outage;
 use crate::wake::Wake;
+use crate::{Level, Millis};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Phase {
@@ -154,25 +155,30 @@ impl Producer {
         // A topic that is missing as a whole has been reported as such.
         if topic.partition_count > 0 {
             let text = format!("topic \"{}\": partition {} has no leader", topic.name, id.index);
-            topic.outage.fail(text, Outage::ROUTINE, &mut self.notices, now);
+            topic.outage.fail(text, "no leader", Outage::ROUTINE, &mut self.notices, now);
         }
     }
 
     /// A topic that was recreated with fewer partitions places the records of the others anew.
     fn vacate_if_gone(&mut self, id: PartitionId) {
         let topic = &self.topics[id.topic];
-        let (unassigned, count) = (topic.unassigned, topic.partition_count);
-        if count == 0 || id.index < count {
+        let (unassigned, (count, repeats)) = (topic.unassigned, topic.last_count);
+        if id.index < count || repeats < CONFIRMATIONS {
             return;
         }
+        let text = format!(
+            "topic \"{}\" no longer has partition {}: its records go to the others",
+            topic.name, id.index
+        );
+        self.notices.push(Level::Warning, text);
         let partition = &mut self.topics[id];
         // Whatever was written there went with the old topic.
         partition.doubt = None;
         self.identity.retire(&mut partition.numbering);
         while self.ring.backlog(partition.queue).records > 0 {
             self.ring.transfer(partition.queue, unassigned);
-            self.routing_due = true;
-            self.wake.at_once();
         }
+        self.routing_due = true;
+        self.wake.at_once();
     }
 }

@@ -240,7 +240,7 @@ impl Producer {
         let quote = self.quote(answer, node);
         let topic = &mut self.topics[id.topic];
         let text = format!("topic \"{}\": partition {}: {quote}", topic.name, id.index);
-        topic.outage.fail(text, grace, &mut self.notices, now);
+        topic.outage.fail(text, answer.error, grace, &mut self.notices, now);
     }
 
     fn quote(&self, answer: &produce::Partition, node: NodeId) -> String {

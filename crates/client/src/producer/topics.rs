@@ -15,6 +15,9 @@ use crate::wire::Uuid;
 use crate::wire::metadata::Leader;
 use crate::{Millis, Reason};
 
+/// Of all topics together, which keeps their state smaller than the largest response.
+pub(super) const MAX_PARTITIONS: usize = 200_000;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TopicId(usize);
 
@@ -30,6 +33,7 @@ pub(super) struct Topics {
     by_name: HashMap<Box<[u8]>, TopicId>,
     /// How many are not literal.
     variable: usize,
+    partitions: usize,
     /// When a search for a topic to forget last found none.
     pub crowded_at: Option<Millis>,
 }
@@ -42,6 +46,8 @@ pub(super) struct TopicState {
     pub id: Uuid,
     /// Zero until the cluster has described it, and while it refuses to.
     pub partition_count: u32,
+    /// The last count that was not zero, and how many answers in a row have given it.
+    pub last_count: (u32, u8),
     /// Longer than the count when the topic was recreated with fewer.
     pub partitions: Vec<Partition>,
     /// Records without a partition yet. While there are any, new ones join them, to keep order.
@@ -72,7 +78,7 @@ pub(super) struct Partition {
     /// How often in a row metadata has named an older leader than `leader`.
     pub regressions: u8,
     pub numbering: Option<Numbering>,
-    pub doubt: Option<Doubt>,
+    pub doubt: Option<Box<Doubt>>,
     /// Halved to find a record that the broker rejects without pointing to it.
     pub max_records: usize,
     /// Since the last delivery. Changed through [`Topics::set_failures`].
@@ -96,6 +102,7 @@ impl Topics {
             is_literal,
             id: 0,
             partition_count: 0,
+            last_count: (0, 0),
             partitions: Vec::new(),
             unassigned: ring.add_queue(),
             sticky: Sticky::default(),
@@ -120,9 +127,26 @@ impl Topics {
         let Some(topic) = self.slots[id.0].take() else { return Vec::new() };
         self.by_name.remove(topic.name.as_bytes());
         self.variable -= 1;
+        self.partitions -= topic.partitions.len();
         ring.remove_queue(topic.unassigned);
         topic.partitions.iter().for_each(|partition| ring.remove_queue(partition.queue));
         topic.partitions
+    }
+
+    /// Returns whether the topic has, or could be given, at least `count` partitions.
+    pub fn grow(&mut self, id: TopicId, count: usize, ring: &mut Ring) -> bool {
+        let more = count.saturating_sub(self[id].partitions.len());
+        let fits = self.partitions + more <= MAX_PARTITIONS;
+        if fits {
+            self.partitions += more;
+            self[id].partitions.reserve_exact(more);
+            self[id].partitions.extend((0..more).map(|_| Partition::new(ring.add_queue())));
+        }
+        fits
+    }
+
+    pub fn partition_total(&self) -> usize {
+        self.partitions
     }
 
     pub fn variable_count(&self) -> usize {
@@ -155,7 +179,7 @@ impl TopicState {
 }
 
 impl Partition {
-    pub fn new(queue: QueueId) -> Self {
+    fn new(queue: QueueId) -> Self {
         Self {
             queue,
             phase: Phase::Idle,

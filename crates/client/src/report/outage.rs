@@ -14,7 +14,7 @@ pub(crate) struct Outage(Option<Ongoing>);
 
 struct Ongoing {
     since: Millis,
-    /// When it was last logged, and with which text.
+    /// When it was last logged, and with which cause.
     logged: Option<(Millis, String)>,
     suppressed: u64,
 }
@@ -23,20 +23,29 @@ impl Outage {
     /// For failures that a healthy cluster shows in passing, such as during an election.
     pub const ROUTINE: Millis = 3_000;
 
-    /// Notes a failure. Nothing is logged until the outage has lasted for `grace`.
-    pub fn fail(&mut self, text: String, grace: Millis, notices: &mut Notices, now: Millis) {
+    /// Notes a failure. `cause` is the part of `text` that stays the same when only the broker or
+    /// the partition differs. Nothing is logged until the outage has lasted for `grace`.
+    pub fn fail(
+        &mut self,
+        text: String,
+        cause: impl ToString,
+        grace: Millis,
+        notices: &mut Notices,
+        now: Millis,
+    ) {
         let outage = self.0.get_or_insert(Ongoing { since: now, logged: None, suppressed: 0 });
+        let cause = cause.to_string();
         let due = match &outage.logged {
             None => outage.since + grace,
-            Some((at, earlier)) => at + if *earlier == text { REMINDER } else { NEW_CAUSE },
+            Some((at, earlier)) => at + if *earlier == cause { REMINDER } else { NEW_CAUSE },
         };
         if now >= due {
             let line = match (outage.suppressed, (now - outage.since) / 1000) {
-                (0, _) => text.clone(),
+                (0, _) => text,
                 (count, age) => format!("{text} (for {age}s, {count} messages suppressed)"),
             };
             if notices.push_limited(Level::Error, line, now) {
-                (outage.logged, outage.suppressed) = (Some((now, text)), 0);
+                (outage.logged, outage.suppressed) = (Some((now, cause)), 0);
                 return;
             }
         }

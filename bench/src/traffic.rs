@@ -1,0 +1,33 @@
+//! Requests that vary as real ones do. Every run gets the same.
+
+use ngx_kafka_testkit::{Rng, pick};
+
+const AGENTS: [&str; 5] = [
+    "Mozilla/5.0 (Windows NT 10.0; Win64; x64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/126.0 Safari/537.36",
+    "Mozilla/5.0 (iPhone; CPU iPhone OS 17_5 like Mac OS X) AppleWebKit/605.1.15 Mobile/15E148",
+    "Mozilla/5.0 (X11; Linux x86_64; rv:127.0) Gecko/20100101 Firefox/127.0",
+    "curl/8.5.0",
+    "Mozilla/5.0 (compatible; \"ExampleBot\"/2.1; +https://example.org/bot)",
+];
+const SECTIONS: [&str; 5] =
+    ["api/v2/orders", "products", "static/img", "search", "account/settings"];
+
+pub fn requests(count: usize) -> impl Iterator<Item = String> {
+    let mut rng = Rng::with_seed(1);
+    (0..count).map(move |_| {
+        let word =
+            |rng: &mut Rng| (0..rng.usize(3..16)).map(|_| rng.alphanumeric()).collect::<String>();
+        let mut target = format!("/{}/{}", pick(&mut rng, &SECTIONS), rng.u32(..1_000_000));
+        if rng.bool() {
+            target += &format!("?q={}&page={}", word(&mut rng), rng.u8(1..40));
+        }
+        let referer = match rng.u8(..4) {
+            0 => String::new(),
+            _ => format!("Referer: https://www.example.com/{}\r\n", word(&mut rng)),
+        };
+        let agent = pick(&mut rng, &AGENTS);
+        format!(
+            "GET {target} HTTP/1.1\r\nHost: www.example.com\r\nUser-Agent: {agent}\r\n{referer}\r\n"
+        )
+    })
+}

@@ -1,0 +1,110 @@
+//! What is done with untrusted bytes, by the seeded tests here and by the fuzz targets.
+
+use std::hint::black_box;
+
+use ngx_kafka_client::wire::{self, Api, api_versions, init_producer_id, metadata, produce};
+use ngx_kafka_client::*;
+use ngx_kafka_store::{Memory, Plain, Ring};
+use ngx_kafka_testkit::measure_allocations;
+
+pub const MAX_FRAME: isize = 32 * 1024 * 1024;
+
+/// Decodes a response, whose version is the first byte, and visits all of it without allocating.
+/// Returns whether it decoded.
+pub fn decoder(api: Api, input: &[u8]) -> bool {
+    let Some((&choice, body)) = input.split_first() else { return false };
+    let version = version(api, choice);
+    let (visited, allocations) = measure_allocations(|| match api {
+        Api::ApiVersions => wire::decode(api, version, body)
+            .map(|it: api_versions::Response| it.shared(Api::Produce).iter().count()),
+        Api::InitProducerId => {
+            wire::decode(api, version, body).map(|_: init_producer_id::Response| 0)
+        }
+        Api::Metadata => wire::decode(api, version, body).map(|it: metadata::Response| {
+            it.brokers.count() + it.topics.flat_map(|it| it.partitions).count()
+        }),
+        Api::Produce => wire::decode(api, version, body).map(|it: produce::Response| {
+            it.leaders.count()
+                + it.topics.flat_map(|it| it.partitions).flat_map(|it| it.bad_records).count()
+        }),
+    });
+    assert_eq!(allocations.count, 0);
+    black_box(visited).is_ok()
+}
+
+pub fn version(api: Api, choice: u8) -> i16 {
+    i16::from(choice).clamp(*api.versions().start(), *api.versions().end())
+}
+
+/// A producer with records for the topics `a` and `b` is answered from `input`, in which each
+/// body follows its API key and its length, one byte each. Returns how many were delivered.
+pub fn producer(input: &[u8]) -> u64 {
+    let (mut bodies, mut rest) = (Vec::new(), input);
+    while let [api, len, after @ ..] = rest {
+        let (body, after) = after.split_at(after.len().min(usize::from(*len)));
+        bodies.push((*api, body));
+        rest = after;
+    }
+    let (delivered, allocations) = measure_allocations(|| converse(bodies));
+    assert!(allocations.peak < 1024 * 1024);
+    delivered
+}
+
+pub fn start() -> Producer {
+    let config = Config {
+        brokers: vec!["127.0.0.1".parse().unwrap()],
+        topic_timeout: 500,
+        ..Config::default()
+    };
+    Producer::new(config, Ring::new(Memory::anonymous(64 * 1024).unwrap()), 0)
+}
+
+fn converse(mut bodies: Vec<(u8, &[u8])>) -> u64 {
+    let (mut producer, mut connections) = (start(), Vec::new());
+    let literal = Topic::Literal(producer.add_literal_topic(b"a"));
+    for now in (0..30).map(|turn| 1_000_000 + turn * 300) {
+        for (topic, key) in [(literal, None), (Topic::Variable(b"b"), Some(&[now as u8][..]))] {
+            let offer = Offer {
+                topic,
+                placement: Placement::Automatic,
+                timestamp: 0,
+                awaited: key.is_some(),
+            };
+            let _ = producer.offer(&offer, &Plain { key, ..Plain::default() }, now);
+        }
+        producer.advance(now);
+        while let Some(action) = producer.poll_action() {
+            match action {
+                Action::Resolve { connection, .. } => {
+                    producer.handle_resolved(connection, Ok(&[[127, 0, 0, 1].into()]), now)
+                }
+                Action::Connect { connection, .. } => {
+                    producer.handle_connected(connection);
+                    connections.push(connection);
+                }
+                Action::Close(id) => connections.retain(|other| *other != id),
+            }
+        }
+        for &id in &connections {
+            while let request @ [_, ..] = &producer.unsent(id).to_vec()[..] {
+                producer.handle_sent(id, request.len(), now);
+                if let Some(at) = bodies.iter().position(|(api, _)| *api == request[5]) {
+                    let body = bodies.remove(at).1;
+                    let len = (4 + body.len() as u32).to_be_bytes();
+                    producer.handle_received(id, &[&len, &request[8..12], body].concat(), now);
+                }
+            }
+        }
+    }
+
+    producer.shut_down(2_000_000);
+    while let Some(notice) = producer.poll_notice() {
+        assert!(notice.text.bytes().all(|byte| (b' '..=b'~').contains(&byte)), "{notice:?}");
+    }
+    let stats = producer.stats();
+    assert_eq!(
+        stats.offered,
+        stats.delivered + stats.refused.iter().chain(&stats.dropped).sum::<u64>()
+    );
+    stats.delivered
+}

@@ -1,0 +1,46 @@
+//! The producer against a model cluster, on virtual time.
+//!
+//! `SEEDS=n` sets how many random runs there are, and `SEED=n` replays one.
+
+mod audit;
+mod broker;
+mod cluster;
+mod log;
+mod random;
+mod scenarios;
+mod world;
+
+use std::panic::catch_unwind;
+use std::thread;
+
+use ngx_kafka_testkit::{Meter, seeded, setting};
+
+#[global_allocator]
+static METER: Meter = Meter;
+
+#[test]
+fn random_faults() {
+    let first = setting("SEED").unwrap_or_else(|| seeded().u64(..1 << 40));
+    let count = setting("SEEDS").unwrap_or(if setting("SEED").is_some() { 1 } else { 1000 });
+    let threads = thread::available_parallelism().unwrap().get();
+    thread::scope(|scope| {
+        for start in 0..threads as u64 {
+            scope.spawn(move || {
+                for seed in (first + start..first + count).step_by(threads) {
+                    assert!(
+                        catch_unwind(|| random::run(seed, 120)).is_ok(),
+                        "replay with SEED={seed}"
+                    );
+                }
+            });
+        }
+    });
+    println!("{count} seeds passed, from {first}");
+}
+
+/// The bound on memory is the same as for a short run, so whatever grows with time exceeds it.
+#[test]
+fn a_long_run_needs_no_more_memory() {
+    let mut rng = seeded();
+    (0..4).for_each(|_| random::run(rng.u64(..), 20_000));
+}

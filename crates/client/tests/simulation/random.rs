@@ -1,0 +1,185 @@
+//! One seed: a random configuration, load and sequence of faults, then calm, then the audit.
+
+use std::net::IpAddr;
+
+use ngx_kafka_client::*;
+use ngx_kafka_testkit::{Rng, pick};
+
+use crate::broker::POISON;
+use crate::cluster::BROKERS;
+use crate::world::{Draft, World};
+
+const TOPICS: [&str; 5] = ["a", "b", "v1", "v2", "v3"];
+const SMALL_BATCH: usize = 1500;
+/// Errors after which every record must still be delivered.
+const PASSING: [i16; 14] = [-1, 3, 5, 6, 7, 13, 19, 20, 45, 56, 59, 74, 100, 999];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Weather {
+    /// Nothing that excuses a failure.
+    Unreliable,
+    /// Also records that the broker will not take.
+    Picky,
+    /// Also every error code, changing limits, and topics that vanish.
+    Hostile,
+}
+
+fn random_config(rng: &mut Rng) -> Config {
+    let codec = pick(rng, &[Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd]);
+    Config {
+        acks: pick(
+            rng,
+            &[Acks::All, Acks::All, Acks::All, Acks::All, Acks::All, Acks::Leader, Acks::None],
+        ),
+        idempotence: if rng.u8(..12) == 0 { Idempotence::Off } else { Idempotence::Required },
+        compression: (rng.u8(..5) == 0).then_some(Compression { codec, level: None }),
+        linger: pick(rng, &[0, 5, 100]),
+        batch_size: pick(rng, &[300, 4000, 256 * 1024]),
+        max_request_size: pick(rng, &[2500, 20_000]),
+        send_rate: SendRate { bytes: None, records: (rng.u8(..10) == 0).then_some(300) },
+        connect_timeout: pick(rng, &[500, 10_000]),
+        request_timeout: pick(rng, &[400, 3000, 30_000]),
+        idle_timeout: pick(rng, &[300, 180_000]),
+        metadata_max_age: pick(rng, &[500, 60_000]),
+        max_topics: pick(rng, &[2, 1000]),
+        topic_timeout: pick(rng, &[1000, 30_000]),
+        auto_create_topics: AutoCreate::Off,
+        ..Config::default()
+    }
+}
+
+pub fn run(seed: u64, steps: usize) {
+    let mut rng = Rng::with_seed(seed);
+    let weather = pick(&mut rng, &[Weather::Unreliable, Weather::Picky, Weather::Hostile]);
+    let buffer = pick(&mut rng, &[16 * 1024, 256 * 1024]);
+    let mut world = World::new(random_config(&mut rng), buffer, rng.fork());
+    TOPICS.iter().for_each(|topic| world.cluster.create_topic(topic, rng.usize(1..5)));
+    let rules = &mut world.cluster.rules;
+    if rng.bool() {
+        rules.versions = [rng.i16(3..=13), rng.i16(1..=13), rng.i16(0..=4), rng.i16(0..=5)];
+    }
+    (rules.gives_hints, rules.names_duplicates) = (rng.bool(), rng.u8(..4) == 0);
+    rules.errors = PASSING.into();
+    if weather == Weather::Hostile {
+        rules.errors = (-1..=133).filter(|code| ![0, 46].contains(code)).collect();
+        rules.errors.extend([2, 10, 18, 29, 45, 47, 59, 87].repeat(8));
+    }
+    if weather == Weather::Picky {
+        rules.max_batch = SMALL_BATCH;
+    }
+    let calm = rules.clone();
+
+    for _ in 0..steps {
+        (0..pick(&mut rng, &[0, 1, 3, 20])).for_each(|_| offer(&mut world, weather, &mut rng));
+        if rng.u8(..3) == 0 {
+            fault(&mut world, weather, &mut rng);
+        }
+        world.run_for(pick(&mut rng, &[0, 1, 2, 5, 20, 100, 1500]));
+    }
+
+    let is_cut_short = rng.u8(..10) == 0;
+    if is_cut_short {
+        world.producer.call(|producer| producer.shut_down(world.now));
+        world.collect();
+    }
+    world.cluster.rules = calm;
+    heal(&mut world);
+    world.drain();
+    // Lets late requests land, and shows that an idle producer comes to rest.
+    world.run_for(600_000);
+    assert!(
+        is_cut_short || world.producer.inner.deadline() == Millis::MAX && world.sockets.is_empty(),
+        "it never rests"
+    );
+
+    world.audit((weather == Weather::Hostile).then_some(TOPICS[0]));
+    check_excuses(&world, weather);
+    let gzip = world
+        .config
+        .compression
+        .map_or(0, |it| if it.codec == Codec::Gzip { 400_000 } else { 80_000 });
+    let bound = 30_000 + gzip + 2 * buffer + 8 * world.config.max_request_size;
+    assert!(world.producer.peak < bound as isize, "{} bytes of heap", world.producer.peak);
+}
+
+/// An accepted record fails only for a reason that the weather gives.
+fn check_excuses(world: &World, weather: Weather) {
+    for (number, sent) in world.sent.iter().enumerate().filter(|(_, sent)| sent.was_accepted) {
+        let Some(Err(Failure { reason, .. })) = sent.outcome else { continue };
+        let is_excused = match (weather, reason) {
+            (Weather::Hostile, _) | (_, Reason::Shutdown) => true,
+            (Weather::Picky, Reason::Rejected) => sent.is_poison,
+            (Weather::Picky, Reason::TooLarge) => sent.len > SMALL_BATCH - 100,
+            // A refusal and a lost reply together can leave a neighbour's fate unknown.
+            (Weather::Picky, Reason::Lost) => true,
+            _ => false,
+        };
+        assert!(is_excused, "record {number} failed with {reason:?} in {weather:?} weather");
+    }
+}
+
+fn offer(world: &mut World, weather: Weather, rng: &mut Rng) {
+    let key = [rng.u8(..8)];
+    let is_odd = |rng: &mut Rng| weather != Weather::Unreliable && rng.u8(..30) == 0;
+    let _ = world.offer(Draft {
+        topic: TOPICS[rng.usize(..TOPICS.len()).min(rng.usize(..TOPICS.len() + 2))],
+        placement: if rng.u8(..10) == 0 { Placement::Partition(0) } else { Placement::Automatic },
+        key: rng.bool().then_some(&key),
+        len: if is_odd(rng) { rng.usize(1000..3000) } else { rng.usize(..200) },
+        filler: if is_odd(rng) { POISON } else { b'.' },
+        awaited: rng.u8(..8) > 0,
+    });
+}
+
+fn fault(world: &mut World, weather: Weather, rng: &mut Rng) {
+    let (broker, topic) = (rng.usize(..BROKERS), pick(rng, &TOPICS));
+    let cluster = &mut world.cluster;
+    let partition = rng.usize(..cluster.topic(topic).partitions.len());
+    let socket = rng.usize(..=world.sockets.len());
+    let socket = world.sockets.values_mut().nth(socket);
+    match rng.u8(..if weather == Weather::Hostile { 24 } else { 21 }) {
+        0..3 => socket.into_iter().for_each(|socket| socket.is_broken = true),
+        3 => socket.into_iter().for_each(|socket| socket.is_half_open = true),
+        4 => world.kill(broker),
+        5 => cluster.brokers[broker].is_frozen = true,
+        6 => cluster.fence(broker),
+        7..10 => cluster.revive(broker),
+        10 => heal(world),
+        11 => cluster.topic(topic).partitions[partition].elect(Some(broker)),
+        12 => cluster.topic(topic).partitions[partition].elect(None),
+        13 => cluster.topic(topic).partitions[partition].lacks_replicas ^= true,
+        14 => cluster.brokers[broker].stale = Some(cluster.view.clone()),
+        15 => cluster.rules.error_rate = pick(rng, &[0, 10, 50]),
+        16 => cluster.rules.throttle_ms = pick(rng, &[0, 0, 50, 2000]),
+        17 => world.is_choppy ^= true,
+        18 if cluster.topic(topic).partitions.len() < 8 => cluster.add_partition(topic),
+        19 => {
+            cluster.brokers[broker].address.set_ip(IpAddr::from([
+                127,
+                1,
+                broker as u8,
+                rng.u8(..),
+            ]));
+            world.kill(broker);
+            world.cluster.revive(broker);
+        }
+        18 | 20 => {
+            world.dns_is_down = rng.bool();
+            cluster.rules.producer_id_error = pick(rng, &[0, 14, 31]);
+            cluster.rules.metadata_error = pick(rng, &[0, 0, 129]);
+        }
+        21 => cluster.rules.max_batch = pick(rng, &[300, SMALL_BATCH, usize::MAX]),
+        22 => cluster.topic(topic).is_forbidden ^= true,
+        _ => cluster.create_topic(TOPICS[0], rng.usize(1..5)),
+    }
+}
+
+fn heal(world: &mut World) {
+    (0..BROKERS).for_each(|broker| world.cluster.revive(broker));
+    world.cluster.partitions().for_each(|partition| partition.lacks_replicas = false);
+    world.cluster.view.topics.values_mut().for_each(|topic| topic.is_forbidden = false);
+    let rules = &mut world.cluster.rules;
+    (rules.error_rate, rules.throttle_ms, rules.producer_id_error, rules.metadata_error) =
+        (0, 0, 0, 0);
+    world.dns_is_down = false;
+}

@@ -1,0 +1,5 @@
+#![no_main]
+
+use ngx_kafka_fuzz::{Api, exercise};
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = exercise::decoder(Api::ApiVersions, input));
