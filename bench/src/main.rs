@@ -81,7 +81,7 @@ fn measure(logging: Logging, profiles: Option<&PathBuf>) -> Cost {
     }
     let per_request = |total: u64| total as f64 / (LONG - SHORT) as f64;
     Cost {
-        instructions: per_request(long.total("Ir") - short.total("Ir")),
+        instructions: per_request(long.instructions() - short.instructions()),
         line_bytes: per_request((long_bytes - short_bytes) as u64),
     }
 }

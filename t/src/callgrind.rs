@@ -1,5 +1,7 @@
 //! Runs nginx under callgrind, and reads the profile.
 
+use std::collections::BTreeSet;
+
 use crate::{Nginx, Setup};
 
 pub struct Profile(String);
@@ -17,24 +19,29 @@ impl Profile {
         Self(nginx.folder().text("profile"))
     }
 
-    /// `Ir` is instructions.
-    pub fn total(&self, event: &str) -> u64 {
-        let line = |name| {
-            self.0.lines().find_map(|line| line.strip_prefix(name)).unwrap().split_whitespace()
-        };
-        let column = line("events:").position(|name| name == event).unwrap();
-        line("totals:").nth(column).map_or(0, |count| count.parse().unwrap())
+    pub fn instructions(&self) -> u64 {
+        self.0.lines().find_map(|line| line.strip_prefix("totals: ")).unwrap().parse().unwrap()
     }
 
-    /// The functions in which anything was counted.
-    pub fn functions(&self) -> impl Iterator<Item = &str> {
-        let has_cost = |line: &str| {
-            let mut fields = line.split(' ');
-            let is_cost = fields.next().is_some_and(|position| !position.contains(['=', ':']));
-            is_cost && fields.any(|count| count != "0")
-        };
-        let sections = self.0.split("\nfn=").skip(1).filter_map(|section| section.split_once('\n'));
-        sections.filter(move |(_, body)| body.lines().any(has_cost)).map(|(name, _)| name)
+    /// The functions that ran instructions of their own, each after its binary's path.
+    pub fn functions(&self) -> BTreeSet<(&str, &str)> {
+        let (mut found, mut binary, mut function) = (BTreeSet::new(), "", "");
+        let mut lines = self.0.lines();
+        while let Some(line) = lines.next() {
+            match line.split_once('=') {
+                Some(("ob", path)) => binary = path,
+                Some(("fn", name)) => function = name,
+                // The next line is the callee's cost.
+                Some(("calls", _)) => _ = lines.next(),
+                None if !line.contains(':')
+                    && line.split(' ').nth(1).is_some_and(|it| it != "0") =>
+                {
+                    found.insert((binary, function));
+                }
+                _ => {}
+            }
+        }
+        found
     }
 
     pub fn text(&self) -> &str {

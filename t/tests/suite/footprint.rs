@@ -16,11 +16,7 @@ fn the_log_phase_makes_no_allocation_lock_or_system_call() {
            kafka_topic t key=$uri header=uri:$request_uri if=$request_uri;
            kafka_topic t format=typed;
            kafka_topic t$arg_topic format=id partition=$arg_partition;";
-    let options = [
-        "--collect-atstart=no",
-        "--toggle-collect=*http::module::log_phase",
-        "--collect-systime=yes",
-    ];
+    let options = ["--collect-atstart=no", "--toggle-collect=*http::module::log_phase"];
     let mut nginx = profiled(Setup::serving(http), &options).start();
     send_numbered(nginx.port, 0..1000);
     let mut client = Client::new(nginx.port);
@@ -32,12 +28,19 @@ fn the_log_phase_makes_no_allocation_lock_or_system_call() {
     }
 
     let profile = Profile::of(&mut nginx);
-    assert!(profile.total("Ir") > 1_000_000 && broker.received().records > 1000);
-    assert_eq!(profile.total("sysCount"), 0);
-    let forbidden = ["alloc", "memalign", "free", "lock", "futex"];
-    let is_forbidden =
-        |name: &&str| !name.contains("::") && forbidden.iter().any(|it| name.contains(it));
-    assert_eq!(profile.functions().filter(is_forbidden).collect::<Vec<_>>(), [""; 0]);
+    assert!(profile.instructions() > 1_000_000 && broker.received().records > 1000);
+    // Allocations, locks and system calls all go through the C library or nginx's pools.
+    let is_pure = |name: &str| {
+        ["memcpy", "memmove", "memset", "memcmp", "memchr", "strncmp"]
+            .iter()
+            .any(|it| name.contains(it))
+    };
+    let functions = profile.functions();
+    assert!(functions.iter().any(|(binary, _)| binary.contains("/libc.so")));
+    for (binary, name) in functions {
+        assert!(!binary.contains("/libc.so") || is_pure(name), "{name} was called");
+        assert!(!binary.ends_with("/nginx") || !name.contains("alloc"), "{name} was called");
+    }
 }
 
 #[test]

@@ -43,7 +43,11 @@ fn with_kafka_down_for_good_memory_stops_at_the_buffer_and_an_idle_worker_rests(
     nginx.wait_for_log("Connection refused");
     let before = status(worker, "RssAnon");
     let target = format!("/{}", "x".repeat(2000));
-    (0..20_000).for_each(|_| assert_eq!(client.get(&target), 204));
+    for _ in 0..40 {
+        // nginx itself keeps a little of every long request until its connection closes.
+        client = Client::new(nginx.port);
+        (0..500).for_each(|_| assert_eq!(client.get(&target), 204));
+    }
     nginx.wait_for_log("(buffer_full)");
     let grown = status(worker, "RssAnon") - before;
     assert!((7 * 1024..=8 * 1024 + 256).contains(&grown), "{grown} kB");
