@@ -3,16 +3,26 @@
 
 # Sets NGINX_SOURCE_DIR to a configured source tree, unless the caller has.
 configure_nginx() {
-    [[ -n ${NGINX_SOURCE_DIR:-} ]] && return
-    install_packages nginx=nginx nginx-dev gcc=cc libc6-dev libclang-dev libpcre2-dev libssl-dev \
-        zlib1g-dev ca-certificates ||
-        die "without nginx-dev, set NGINX_SOURCE_DIR to nginx's source, after its ./configure"
+    local advice="set NGINX_SOURCE_DIR to your nginx's source, after its ./configure"
+    local tools=(gcc=cc libc6-dev libclang-dev libpcre2-dev libssl-dev zlib1g-dev ca-certificates)
+    if [[ -n ${NGINX_SOURCE_DIR:-} ]]; then
+        NGINX_SOURCE_DIR=$(realpath "$NGINX_SOURCE_DIR")
+        # Another system may well have them under other names.
+        install_packages "${tools[@]}" || true
+        return
+    fi
+    if has nginx && ! dpkg-query -S "$(realpath "$(command -v nginx)")" &>/dev/null; then
+        die "the nginx on the path is not Debian's: $advice"
+    fi
+    if has nginx && [[ ! -d /usr/share/nginx/src ]]; then
+        say "nginx-dev comes with the same revision of nginx, so apt may upgrade that too"
+    fi
+    install_packages nginx=nginx nginx-dev "${tools[@]}" || die "or, without nginx-dev, $advice"
 
     local source=/usr/share/nginx/src binary headers stamp
     binary=$(nginx -v 2>&1 | sed -n 's|.*/\([0-9.]*\).*|\1|p')
     headers=$(sed -n 's/^#define NGINX_VERSION *"\(.*\)"/\1/p' $source/src/core/nginx.h)
-    [[ $binary == "$headers" ]] || die "nginx is $binary but nginx-dev is $headers:" \
-        "set NGINX_SOURCE_DIR to the source of $binary, after its ./configure"
+    [[ $binary == "$headers" ]] || die "nginx is $binary but nginx-dev is $headers:" "$advice"
 
     export NGINX_SOURCE_DIR=$PWD/target/nginx
     stamp=$(find $source -type f -print0 | sort -z | xargs -0 cat | cksum)

@@ -30,7 +30,8 @@ install_packages() {
         say "installing ${missing[*]}"
         as_root apt-get update -qq &&
             as_root env DEBIAN_FRONTEND=noninteractive \
-                apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2 && return 0
+                apt-get install -y -qq --no-remove --no-install-recommends \
+                "${missing[@]}" >&2 && return 0
     fi
     say "please install these, named here as Debian names them: ${missing[*]}"
     return 1

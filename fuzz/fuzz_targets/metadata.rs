@@ -2,4 +2,6 @@
 
 use ngx_kafka_fuzz::{Api, exercise};
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = exercise::decoder(Api::Metadata, input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    exercise::decoder(Api::Metadata, input);
+});

@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = ngx_kafka_fuzz::exercise::producer(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    ngx_kafka_fuzz::exercise::producer(input);
+});

@@ -1,6 +1,6 @@
 //! `kafka_topic topic [parameter ...]`
 
-use ngx_kafka_client::{Placement, check_topic_name};
+use ngx_kafka_client::{Placement, check_topic_name, check_variable_name};
 use ngx_kafka_render::{Syntax, Template};
 
 use super::Scope;
@@ -51,7 +51,9 @@ impl<V: Copy> TopicDirective<V> {
         };
         let mut template = |text: &[u8]| scope.template(conf, &[text], Syntax::Script);
         let topic = template(name.text)?;
-        if let Err(rule) = check_topic_name(&topic.with_variables_as(b"x")) {
+        let check =
+            if topic.as_literal().is_some() { check_topic_name } else { check_variable_name };
+        if let Err(rule) = check(&topic.with_variables_as(b"x")) {
             return Err(format!("invalid topic {}: {rule}", quote(name.text)));
         }
 
@@ -77,11 +79,11 @@ impl<V: Copy> TopicDirective<V> {
         } else if let Some(condition) = value.parameter("if") {
             set_once(&mut log.condition, template(condition.text)?, condition)
         } else if let Some(partition) = value.parameter("partition") {
-            let parsed = match Placement::parse(partition.text) {
-                Placement::Partition(index) => Partition::Fixed(index),
-                _ if partition.text.contains(&b'$') => {
-                    Partition::Variable(template(partition.text)?)
-                }
+            let text = template(partition.text)?;
+            let parsed = match (Placement::parse(&text.with_variables_as(b"0")), text.as_literal())
+            {
+                (Placement::Partition(index), Some(_)) => Partition::Fixed(index),
+                (Placement::Partition(_), None) => Partition::Variable(text),
                 _ => return Err(partition.invalid("a number from 0 to 2147483647, or variables")),
             };
             set_once(&mut log.partition, parsed, partition)

@@ -68,6 +68,10 @@ impl Resolver {
 }
 
 impl Lookup {
+    pub fn host(&self) -> &str {
+        &self.0.host
+    }
+
     pub fn is_answered(&self) -> bool {
         self.0.context.get().is_null()
     }

@@ -14,6 +14,9 @@ use super::link::{Link, survive};
 use crate::config::Cluster;
 use crate::nginx::{self, Callback, Doorbell, Socket, Timer, clock, log};
 
+/// A run that panics is followed by another after this long.
+const AFTER_PANIC: Millis = 1_000;
+
 pub struct Driver {
     name: String,
     /// Borrowed briefly, and never across a call that could run a log phase.
@@ -25,6 +28,8 @@ pub struct Driver {
     timer: Timer,
     /// What `timer` is set for.
     armed: Cell<Millis>,
+    /// Found set at the start of `run` only when a panic ended the last one.
+    is_running: Cell<bool>,
     drain_timeout: Millis,
     exit: Cell<Exit>,
     /// Keeps an exiting worker for as long as it has records and time.
@@ -55,6 +60,7 @@ impl Driver {
                 doorbell: RefCell::new(None),
                 timer: Timer::cancelable(on_event.clone()),
                 armed: Cell::new(Millis::MAX),
+                is_running: Cell::new(false),
                 drain_timeout: cluster.drain_timeout,
                 exit: Cell::new(Exit::NotYet),
                 hold: Timer::holding(on_event.clone()),
@@ -66,11 +72,11 @@ impl Driver {
         let doorbell =
             Doorbell::new(move |ring| weak.upgrade().into_iter().for_each(|it| it.answer(ring)))?;
         driver.dns.get_or_init(|| match cluster.resolver {
-            None => Dns::System { ringer: doorbell.ringer(), running: RefCell::default() },
+            None => Dns::system(doorbell.ringer()),
             Some(resolver) => {
                 // The answer can come from within `run`, so it only asks for another.
                 let callback = callback(&Rc::downgrade(&driver), |driver| driver.arm(0));
-                Dns::Nginx { resolver, timeout: cluster.client.connect_timeout, callback }
+                Dns::nginx(resolver, cluster.client.connect_timeout, callback)
             }
         });
         driver.doorbell.replace(Some(doorbell));
@@ -100,14 +106,16 @@ impl Driver {
         self.producer.borrow_mut().start_draining();
     }
 
-    /// One turn after the event loop has stopped. Returns whether another could achieve anything.
-    pub(super) fn run_without_event_loop(&self) -> bool {
+    /// One turn after the event loop has stopped. Returns whether another before `limit` could
+    /// achieve anything.
+    pub(super) fn run_without_event_loop(&self, limit: Millis) -> bool {
         if matches!(self.exit.get(), Exit::Draining { until } if clock::monotonic() >= until) {
             return false;
         }
+        self.dns.get().inspect(|dns| dns.do_without_event_loop());
         self.run();
         let is_drained = self.producer.borrow().is_drained();
-        !is_drained && (self.has_work_now() || !self.links.borrow().is_empty())
+        !is_drained && (self.armed.get() < limit || !self.links.borrow().is_empty())
     }
 
     pub(super) fn has_work_now(&self) -> bool {
@@ -145,9 +153,12 @@ impl Driver {
     fn run(&self) {
         let (mut links, now) = (self.links.borrow_mut(), clock::monotonic());
         let mut producer = self.producer.borrow_mut();
-        let receive = |(id, link): (_, Link)| Some((id, link.receive(id, &mut producer, now)?));
-        *links = std::mem::take(&mut *links).into_iter().filter_map(receive).collect();
-        if producer.deadline() <= now {
+        self.arm(now + AFTER_PANIC);
+        for id in links.keys().copied().collect::<Vec<_>>() {
+            let link = links.remove(&id).and_then(|link| link.receive(id, &mut producer, now));
+            links.extend(link.map(|link| (id, link)));
+        }
+        if self.is_running.replace(true) || producer.deadline() <= now {
             producer.advance(now);
         }
         drop(producer);
@@ -167,6 +178,7 @@ impl Driver {
         }
         drop(producer);
         self.log_notices();
+        self.is_running.set(false);
     }
 
     fn next_action(&self) -> Option<Action> {

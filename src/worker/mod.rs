@@ -40,7 +40,7 @@ pub fn exit() {
     drivers.iter().for_each(|driver| driver.start_draining());
     let mut busy: Vec<_> = drivers.iter().collect();
     while clock::monotonic() < limit {
-        busy.retain(|driver| driver.run_without_event_loop());
+        busy.retain(|driver| driver.run_without_event_loop(limit));
         if busy.is_empty() {
             break;
         }

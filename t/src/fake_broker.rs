@@ -30,6 +30,7 @@ pub struct Received {
     pub client_id: String,
     pub acks: i16,
     pub largest_request: usize,
+    advertised_port: Option<u16>,
 }
 
 impl FakeBroker {
@@ -44,6 +45,11 @@ impl FakeBroker {
             server: Server::start(free_port(), move |stream| serve(stream, max, &counts)),
             received,
         }
+    }
+
+    /// Sends clients to `port` instead of its own.
+    pub fn advertise(&self, port: u16) {
+        self.received.lock().unwrap().advertised_port = Some(port);
     }
 
     pub fn received(&self) -> Received {
@@ -68,7 +74,9 @@ fn serve(stream: &TcpStream, max_produce: i16, received: &Mutex<Received>) -> io
                 .encode(&mut out, version),
             ApiKey::Metadata => {
                 let request = MetadataRequest::decode(&mut frame, version).unwrap();
-                metadata(request, stream.local_addr()?.port()).encode(&mut out, version)
+                let port = received.lock().unwrap().advertised_port;
+                metadata(request, port.unwrap_or(stream.local_addr()?.port()))
+                    .encode(&mut out, version)
             }
             _ => {
                 let request = ProduceRequest::decode(&mut frame, version).unwrap();

@@ -21,7 +21,7 @@ pub use network::{Action, Address, ConnectionId};
 pub use partitioner::Partitioner;
 pub use producer::{
     Delivery, Failure, MAX_TOPIC_LEN, Offer, Outcome, Placement, Producer, Topic, TopicId,
-    check_topic_name,
+    check_topic_name, check_variable_name,
 };
 pub use report::{Level, Notice, Reason, Stats};
 

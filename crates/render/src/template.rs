@@ -67,7 +67,7 @@ impl<V: Copy> Template<V> {
     pub fn prefix<'a>(&self, variables: &impl Variables<V>, buffer: &'a mut [u8]) -> &'a [u8] {
         let limit = buffer.len();
         let mut out = Output::new(buffer);
-        self.put_prefix(variables, limit, &mut out);
+        self.put_prefix(variables, limit, None, &mut out);
         let len = out.len();
         &buffer[..len]
     }
@@ -85,16 +85,19 @@ impl<V: Copy> Template<V> {
         }
     }
 
+    /// At most `limit` bytes, and none from the first `stop` on.
     pub(crate) fn put_prefix(
         &self,
         variables: &impl Variables<V>,
         mut limit: usize,
+        stop: Option<u8>,
         out: &mut Output,
     ) -> Option<()> {
         self.try_for_each_piece(variables, |piece| {
             let piece = &piece[..piece.len().min(limit)];
-            limit -= piece.len();
-            out.put(piece)
+            let end = stop.and_then(|stop| piece.iter().position(|&byte| byte == stop));
+            limit = if end.is_some() { 0 } else { limit - piece.len() };
+            out.put(&piece[..end.unwrap_or(piece.len())])
         })
     }
 

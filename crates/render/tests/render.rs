@@ -119,6 +119,13 @@ fn max_cuts_between_characters_and_never_changes_a_number() {
 }
 
 #[test]
+fn a_query_that_is_cut_takes_no_room() {
+    let target = format!("/a?{}", "x".repeat(10_000));
+    let format = object("//$a$b", FieldType::NoQuery, None);
+    assert_eq!(render(&format, &[target.as_bytes(), b"more"]), br#"{"f":"///a"}"#);
+}
+
+#[test]
 fn only_a_lone_variable_is_null_when_not_set() {
     for field_type in TYPES {
         assert_eq!(render(&object("$a", field_type, None), &[]), br#"{"f":null}"#);

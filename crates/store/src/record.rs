@@ -23,7 +23,7 @@ pub(crate) mod field {
 }
 
 /// What a record takes beyond its topic, key, value and headers, before alignment.
-pub const RECORD_OVERHEAD: usize = 52;
+const RECORD_OVERHEAD: usize = 52;
 
 /// A null key or value, or no partition.
 const ABSENT: u32 = u32::MAX;
@@ -157,6 +157,11 @@ impl<'a> Record<'a> {
     fn read<const N: usize>(&self, at: usize) -> [u8; N] {
         std::array::from_fn(|index| self.fixed[at + index])
     }
+}
+
+/// About the [`Record::size`] that a record would have, if `scratch` can hold it.
+pub fn measure(envelope: &Envelope, content: &impl Content, scratch: &mut [u8]) -> Option<usize> {
+    write(scratch, 0, envelope, content).ok()
 }
 
 /// Writes all but the first four fields, which are the ring's, and returns the length.

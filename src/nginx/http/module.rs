@@ -36,7 +36,7 @@ pub enum Syntax {
 ngx::ngx_modules!(ngx_http_kafka_module);
 
 #[allow(non_upper_case_globals)]
-pub(super) static mut ngx_http_kafka_module: ngx_module_t = ngx_module_t {
+static mut ngx_http_kafka_module: ngx_module_t = ngx_module_t {
     ctx: (&raw const HOOKS).cast_mut().cast(),
     commands: (&raw mut COMMANDS).cast(),
     type_: ffi::NGX_HTTP_MODULE as _,
@@ -89,13 +89,20 @@ const fn command(index: usize) -> ngx_command_t {
     }
 }
 
+#[inline]
+pub(super) fn module() -> &'static ngx_module_t {
+    let module = &raw const ngx_http_kafka_module;
+    // SAFETY: nginx changes it only while loading it, when none of our code runs.
+    unsafe { &*module }
+}
+
 /// # Safety
 ///
 /// `owner` is of a live configuration. A `&mut` is made only while that is being read.
 #[inline]
 unsafe fn main_conf(owner: &impl HttpModuleConfExt) -> Option<ptr::NonNull<Main>> {
-    // SAFETY: `create::<Main>` made it, and nginx changes the module only while loading it.
-    unsafe { owner.http_main_conf_unchecked(&*(&raw const ngx_http_kafka_module)) }
+    // SAFETY: `create::<Main>` made it.
+    unsafe { owner.http_main_conf_unchecked(module()) }
 }
 
 unsafe extern "C" fn create<T: Default>(parser: *mut ngx_conf_t) -> *mut c_void {
@@ -158,8 +165,7 @@ unsafe extern "C" fn postconfiguration(parser: *mut ngx_conf_t) -> ngx_int_t {
 unsafe extern "C" fn log_phase(request: *mut ffi::ngx_http_request_t) -> ngx_int_t {
     // SAFETY: a request being logged has its configuration, which no longer changes.
     let (main, location) = unsafe {
-        let location =
-            (*request).http_location_conf_unchecked(&*(&raw const ngx_http_kafka_module));
+        let location = (*request).http_location_conf_unchecked(module());
         (main_conf(&*request).map(|it| it.as_ref()), location.map(|it| it.as_ref()))
     };
     if let (Some(main), Some(location)) = (main, location) {

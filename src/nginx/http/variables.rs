@@ -47,7 +47,10 @@ impl Conf {
         };
         // SAFETY: each of them is a valid static.
         let is_http = |module: &&*mut ffi::ngx_module_t| unsafe { (***module).type_ } == ffi::NGX_HTTP_MODULE as usize;
-        modules.iter().rfind(is_http) == Some(&&raw mut super::module::ngx_http_kafka_module)
+        modules
+            .iter()
+            .rfind(is_http)
+            .is_some_and(|&last| std::ptr::eq(last, super::module::module()))
     }
 }
 

@@ -35,6 +35,8 @@ pub(super) fn command(main: &str) -> Command {
     for package in ["sun.nio.ch", "java.nio", "jdk.internal.ref"] {
         command.arg(format!("--add-opens=java.base/{package}=ALL-UNNAMED"));
     }
+    let logging = project_root().join("t/java/log4j.properties");
+    command.arg(format!("-Dlog4j.configuration=file:{}", logging.display()));
     command.arg("-cp").arg(format!("{}/*", env::var("KAFKA_JARS").unwrap())).arg(main);
     command
 }

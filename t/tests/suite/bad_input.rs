@@ -29,7 +29,7 @@ fn a_record_too_large_for_a_request_or_for_the_ring() {
         assert!(scene.nginx.wait_for_log("dropped 1 record (too_large)").contains(limit));
         let good = interleave(scene.nginx.port, "", &bad, 8);
         assert_exactly_once(&scene.finish(), good);
-        assert_eq!(scene.nginx.dropped("too_large") + scene.nginx.dropped("buffer_full"), 9);
+        assert_eq!(scene.nginx.dropped("too_large"), 9);
     }
 }
 

@@ -88,6 +88,8 @@ fn a_bad_directive_names_its_place_its_value_and_what_is_allowed() {
         ("kafka_topic a/b;", &["\"a/b\"", "letters, digits"]),
         ("kafka_topic ..;", &["\"..\"", "letters, digits"]),
         ("kafka_topic logs/$host;", &["\"logs/$host\"", "letters, digits"]),
+        ("kafka_topic __$host;", &["\"__$host\"", "may not start with"]),
+        ("kafka_topic t partition=x$arg_p;", &["\"x$arg_p\"", "a number"]),
         ("kafka_topic off key=1;", &["\"key=1\"", "nothing after"]),
         ("kafka_topic t json;", &["\"json\"", "format=name"]),
         ("kafka_topic t format=nope;\n", &["\"nope\"", "\"json\" or \"combined\""]),

@@ -190,6 +190,17 @@ fn the_resolver_setting_is_used_and_every_address_of_a_name_is_tried() {
     nginx.stop();
     assert_eq!(broker.received().records, 10);
 
+    // In a fast stop nginx's resolver cannot run, and the name's last answer is used.
+    let port = free_port();
+    let quick = format!("{settings} retry_backoff 1h;").replace("ipv6=off", "ipv6=off valid=1s");
+    let mut nginx = numbering(&format!("kafka.test:{port}"), &quick, "t").start();
+    send_numbered(nginx.port, 0..10);
+    nginx.wait_for_log("Connection refused");
+    let _door = ngx_kafka_tests::proxy::Proxy::start(port, broker.server.port);
+    nginx.signal(ngx_kafka_tests::process::SIGTERM);
+    nginx.wait();
+    assert_eq!(broker.received().records, 20);
+
     let nginx = numbering("other.test", &settings, "t").start();
     nginx.get("/");
     nginx.wait_for_log("broker other.test:9092: its name does not resolve: Host not found");

@@ -1,6 +1,7 @@
 //! The example configurations and the manual.
 
 use std::fs;
+use std::process::Command;
 
 use ngx_kafka_tests::{Setup, kafka, project_root, require_kafka, unique};
 
@@ -36,4 +37,22 @@ fn the_reference_has_every_cluster_setting() {
     for setting in settings {
         assert!(reference.contains(&format!("| `{setting} ")), "{setting} is not in the reference");
     }
+}
+
+/// Returns what it printed, having checked that three records were read back.
+fn run_demo(demo: &mut Command) -> String {
+    let output = demo.output().unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success(), "{text}{}", String::from_utf8_lossy(&output.stderr));
+    assert_eq!(text.lines().filter(|line| line.starts_with("{\"time\":")).count(), 3, "{text}");
+    text
+}
+
+#[test]
+fn the_demo_runs_on_the_mock_cluster_on_its_own_kafka_and_on_the_users() {
+    let demo = || Command::new(env!("CARGO_BIN_EXE_demo"));
+    assert!(run_demo(demo().env_remove("KAFKA_JARS")).contains("librdkafka's mock cluster"));
+    require_kafka!();
+    assert!(run_demo(&mut demo()).contains("a private Apache Kafka"));
+    assert!(!run_demo(demo().args(["--brokers", &kafka::shared().brokers()])).contains("private"));
 }

@@ -89,7 +89,11 @@ fn keys_headers_partitions_and_timestamps_reach_the_consumer() {
 fn every_acks_setting_delivers_to_kafka_and_to_librdkafkas_mock() {
     let mock = MockCluster::start();
     let mut targets = vec![mock.brokers.clone()];
-    targets.extend(kafka::is_available().then(|| kafka::shared().brokers()));
+    if kafka::is_available() {
+        targets.push(kafka::shared().brokers());
+    } else {
+        kafka::skip("half of it needs Apache Kafka");
+    }
     for (brokers, acks) in targets.iter().flat_map(|it| ["all", "1", "0"].map(|acks| (it, acks))) {
         let topic = ngx_kafka_tests::unique("acks");
         let settings = format!("acks {acks}; batch_size 8k;");

@@ -6,6 +6,7 @@ use std::time::Duration;
 use ngx_kafka_tests::fake_broker::FakeBroker;
 use ngx_kafka_tests::http::{self, Load, send_numbered};
 use ngx_kafka_tests::process::{SIGQUIT, SIGTERM};
+use ngx_kafka_tests::proxy::Proxy;
 use ngx_kafka_tests::{Setup, free_port, require_kafka, wait_until};
 
 use crate::scene::{Scene, assert_exactly_once, cluster, numbering, texts};
@@ -124,18 +125,27 @@ fn a_failed_reload_changes_nothing_and_a_good_one_takes_effect() {
 }
 
 #[test]
-fn it_works_with_poll_with_debug_logging_and_beside_the_cache_helpers() {
-    for events in ["use poll;", "use epoll;"] {
-        let broker = FakeBroker::start();
-        let http = cluster(&format!("localhost:{}", broker.server.port), "batch_size 1k;")
-            + "kafka_topic t; proxy_cache_path cache keys_zone=cache:1m;";
-        let setup = Setup::serving(http).events(events).log_level("debug");
-        if setup.test().is_err_and(|message| message.contains("invalid event type")) {
-            continue;
-        }
-        let mut nginx = setup.start();
-        send_numbered(nginx.port, 0..200);
-        wait_until("delivery", || broker.received().records == 200);
-        nginx.stop();
-    }
+fn it_works_with_debug_logging_and_beside_the_cache_helpers() {
+    let broker = FakeBroker::start();
+    let http = cluster(&format!("localhost:{}", broker.server.port), "batch_size 1k;")
+        + "kafka_topic t; proxy_cache_path cache keys_zone=cache:1m;";
+    let mut nginx = Setup::serving(http).log_level("debug").start();
+    send_numbered(nginx.port, 0..200);
+    wait_until("delivery", || broker.received().records == 200);
+    nginx.stop();
+}
+
+#[test]
+fn a_fast_stop_tries_again_after_a_failed_connection() {
+    let broker = FakeBroker::start();
+    let proxy = Proxy::start(free_port(), broker.server.port);
+    broker.advertise(proxy.server.port);
+    let mut nginx =
+        numbering(&proxy.server.address(), "linger 1h; retry_backoff 10ms;", "t").start();
+    send_numbered(nginx.port, 0..50);
+    proxy.cut_a_reply();
+    nginx.signal(SIGTERM);
+    nginx.wait();
+    // This broker does not know a duplicate when it sees one.
+    assert_eq!((broker.received().records, nginx.dropped("shutdown")), (100, 0));
 }

@@ -16,6 +16,9 @@ use crate::scene::{assert_exactly_once, count_by_partition};
 /// Keyless records go straight to the brokers; keyed ones go through proxies that can cut a reply.
 const TOPICS: [&str; 2] = ["keyless", "keyed"];
 
+/// Given a partition or a node to start with.
+type Fault = fn(&mut Run, usize);
+
 struct Run {
     kafka: Kafka,
     admin: Admin,
@@ -51,7 +54,7 @@ fn failures_lose_duplicate_and_reorder_nothing() {
     let load = Load::start(nginx.port, 12, Duration::from_millis(8), 10_000_000);
     let (mut run, mut rng) = (Run { kafka, admin, proxies, load, partitions: 3 }, seeded());
     for _ in 0..setting("ROUNDS").unwrap_or(1) {
-        let mut faults: [(&str, fn(&mut Run, usize)); _] = [
+        let mut faults: [(&str, Fault); _] = [
             ("cut replies", Run::cut_replies),
             ("kill a leader", Run::kill_leader),
             ("freeze a leader", Run::freeze_leader),

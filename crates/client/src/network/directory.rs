@@ -8,6 +8,10 @@ use crate::wire::metadata::Broker;
 /// Brokers that a response lists beyond these are ignored.
 const MAX_BROKERS: usize = 2048;
 
+/// So many brokers stand for the cluster: connected, they are enough to ask; down, they are reason
+/// to try the configured addresses again.
+const ENOUGH: usize = 3;
+
 /// New nodes draw their first turn from below this, which shuffles them.
 pub(super) const FIRST_TURN: u64 = 1 << 32;
 
@@ -50,20 +54,22 @@ impl<T> Network<T> {
         }
 
         // An attempt gets a head start, not the whole of its timeout, before the next one begins.
-        let opening = self.nodes.values().filter(|node| !node.is_ready());
+        let opening = self.nodes.values().filter(|node| !node.is_ready() && node.failures == 0);
         let started = opening.filter_map(|node| match &node.connection {
             Some(connection) => connection.waiting_since(),
-            None => (node.wanted && node.retry_at <= now && node.failures == 0).then_some(now),
+            None => (node.wanted && node.retry_at <= now).then_some(now),
         });
         if started.max().is_some_and(|started| !wake.reached(started + SLOW, now)) {
             return None;
         }
-        let bootstrap = self.nodes.values().all(|node| !node.is_broker || node.is_down(now));
-        let candidate = self.take_turn(|node| {
-            (node.is_broker || (node.is_seed && bootstrap))
-                && node.connection.is_none()
-                && wake.reached(node.retry_at, now)
-        });
+        let brokers = || self.nodes.values().filter(|node| node.is_broker);
+        let bootstrap =
+            brokers().filter(|node| node.is_down(now)).count() >= brokers().count().min(ENOUGH);
+        let mut is_free =
+            |node: &Node<T>| node.connection.is_none() && wake.reached(node.retry_at, now);
+        let candidate = self
+            .take_turn(|node| bootstrap && node.is_seed && is_free(node))
+            .or_else(|| self.take_turn(|node| node.is_broker && is_free(node)));
         match candidate {
             Some(id) => self.node_mut(id)?.want(),
             None => return self.take_turn(|node| node.is_ready() && is_unmuted(node, wake)),
@@ -73,6 +79,9 @@ impl<T> Network<T> {
 
     /// Connects to one more broker, in case those connected have an outdated view.
     pub fn widen(&mut self) {
+        if self.nodes.values().filter(|node| node.is_ready()).count() >= ENOUGH {
+            return;
+        }
         let others =
             self.nodes.values_mut().filter(|node| node.is_broker && node.connection.is_none());
         others.min_by_key(|node| (node.failures, node.turn)).map(Node::want);

@@ -135,7 +135,7 @@ impl<T> Network<T> {
             let name = self.describe(id);
             self.nodes.entry(id).and_modify(|node| {
                 node.failures = 0;
-                node.outage.end(name, notices, now);
+                node.outage.end(format_args!("{name} recovered"), notices, now);
             });
         }
     }
@@ -180,7 +180,9 @@ impl<T> Network<T> {
     }
 
     pub fn cancel_backoffs(&mut self) {
-        self.nodes.values_mut().for_each(|node| node.retry_at = 0);
+        for node in self.nodes.values_mut() {
+            (node.retry_at, node.failures) = (0, node.failures.min(1));
+        }
     }
 
     /// A connection whose time is up.
@@ -203,6 +205,7 @@ impl<T> Network<T> {
         &mut self,
         in_use: Option<NodeId>,
         config: &Config,
+        notices: &mut Notices,
         wake: &mut Wake,
         now: Millis,
     ) {
@@ -221,6 +224,8 @@ impl<T> Network<T> {
                     self.close(id);
                 }
             } else if !is_known {
+                let news = format!("broker {} was given up by the cluster", node.address);
+                node.outage.end(news, notices, now);
                 self.nodes.remove(&id);
             } else if node.wanted && wake.reached(node.retry_at, now) {
                 self.open(id, now);

@@ -2,13 +2,15 @@
 
 use ngx_kafka_store::QueueId;
 
-use super::topics::PartitionId;
+use super::topics::{Partition, TopicState};
 use super::{Producer, TopicId};
 use crate::Millis;
 use crate::report::Cause;
 
 /// A queue whose oldest record is this late, with no delivery for as long, is stalled.
 const STALL: Millis = 1_000;
+/// The same for a queue that is known to be failing.
+const FAILING_STALL: Millis = 100;
 /// Other records flow if one was delivered on time this recently.
 const FLOW: Millis = 10_000;
 const SURVEY_INTERVAL: Millis = 50;
@@ -19,6 +21,14 @@ pub(super) struct Fairness {
     flowed_at: Millis,
     stalled_bytes: usize,
     next_survey: Millis,
+}
+
+/// How a partition's queue, or a topic's unassigned one, is getting on.
+#[derive(Clone, Copy)]
+pub(super) struct Progress {
+    queue: QueueId,
+    delivered_at: Millis,
+    patience: Millis,
 }
 
 impl Producer {
@@ -34,20 +44,29 @@ impl Producer {
         if self.ring.live().bytes + size <= self.ring.capacity() / 2 {
             return Ok(());
         }
-        let partition = target.map(|index| &self.topics[PartitionId { topic, index }]);
-        let (queue, delivered_at) =
-            partition.map_or((self.topics[topic].unassigned, 0), |it| (it.queue, it.delivered_at));
-        self.check_share_under_pressure(queue, delivered_at, size, now)
+        let topic = &self.topics[topic];
+        let progress = match target {
+            Some(index) => self.progress(&topic.partitions[index as usize], now),
+            None => unassigned_progress(topic),
+        };
+        self.check_share_under_pressure(progress, size, now)
     }
 
-    pub(super) fn is_stalled(&self, queue: QueueId, delivered_at: Millis, now: Millis) -> bool {
-        now > delivered_at + STALL
-            && self.ring.front(queue).is_some_and(|oldest| self.is_late(oldest.age(now)))
+    pub(super) fn progress(&self, partition: &Partition, now: Millis) -> Progress {
+        let leader = self.network.broker(partition.leader.id).and_then(|id| self.network.node(id));
+        let is_failing = partition.failures > 0 || leader.is_none_or(|node| node.is_down(now));
+        let patience = if is_failing { FAILING_STALL } else { STALL };
+        Progress { queue: partition.queue, delivered_at: partition.delivered_at, patience }
+    }
+
+    pub(super) fn is_stalled(&self, progress: Progress, now: Millis) -> bool {
+        let Progress { queue, delivered_at, patience } = progress;
+        now > delivered_at + patience && self.lateness(queue, now) > patience
     }
 
     /// Call before the batch at the front of `queue` is settled.
     pub(super) fn note_flow(&mut self, queue: QueueId, now: Millis) {
-        if self.ring.front(queue).is_some_and(|oldest| !self.is_late(oldest.age(now))) {
+        if self.lateness(queue, now) <= STALL {
             self.fairness.flowed_at = now;
         }
     }
@@ -55,28 +74,29 @@ impl Producer {
     #[cold]
     fn check_share_under_pressure(
         &mut self,
-        queue: QueueId,
-        delivered_at: Millis,
+        progress: Progress,
         size: usize,
         now: Millis,
     ) -> Result<(), Cause> {
-        let Some(oldest) = self.ring.front(queue) else { return Ok(()) };
-        let live = self.ring.live();
+        let Some(oldest) = self.ring.front(progress.queue) else { return Ok(()) };
+        let (live, lateness) = (self.ring.live(), self.lateness(progress.queue, now));
 
         // The last sixteenth is for queues that keep up. Without it, one that filled the ring
         // during an outage, or before it was seen to stall, would shut the others out for good.
-        let is_behind = self.ring.next_serial() - oldest.serial() > live.records as u64 / 2;
+        let is_large = self.ring.backlog(progress.queue).bytes > self.ring.capacity() / 16;
+        let is_behind = self.ring.next_serial() - oldest.serial() > live.records as u64 / 2
+            && (is_large || lateness > progress.patience);
         if is_behind && live.bytes + size > self.ring.usable() / 16 * 15 {
             return Err(Cause::BufferFull);
         }
 
-        if !self.is_stalled(queue, delivered_at, now) {
+        if !self.is_stalled(progress, now) {
             return Ok(());
         }
         // Only what flowed after this queue stalled counts: before that, it may be an outage.
         let since_flow = now - self.fairness.flowed_at;
-        let others_flow = since_flow < FLOW + self.config.linger
-            && self.is_late(oldest.age(now).saturating_sub(since_flow));
+        let others_flow =
+            since_flow < FLOW + self.config.linger && lateness > since_flow + progress.patience;
         if others_flow && self.stalled_bytes(now) + size > self.ring.capacity() / 2 {
             return Err(Cause::ShareFull);
         }
@@ -84,21 +104,28 @@ impl Producer {
         Ok(())
     }
 
-    fn is_late(&self, age: Millis) -> bool {
-        age > self.config.linger + STALL
+    /// How long the oldest record has waited beyond the linger.
+    fn lateness(&self, queue: QueueId, now: Millis) -> Millis {
+        let age = self.ring.front(queue).map_or(0, |oldest| oldest.age(now));
+        age.saturating_sub(self.config.linger)
     }
 
     fn stalled_bytes(&mut self, now: Millis) -> usize {
         if now >= self.fairness.next_survey {
             let queues = self.topics.iter().flat_map(|(_, topic)| {
-                let partitions = topic.partitions.iter().map(|it| (it.queue, it.delivered_at));
-                partitions.chain([(topic.unassigned, 0)])
+                let waiting =
+                    topic.partitions.iter().filter(|it| self.ring.backlog(it.queue).records > 0);
+                waiting.map(|it| self.progress(it, now)).chain([unassigned_progress(topic)])
             });
-            let stalled = queues.filter(|&(queue, at)| self.is_stalled(queue, at, now));
-            self.fairness.stalled_bytes =
-                stalled.map(|(queue, _)| self.ring.backlog(queue).bytes).sum();
+            let stalled = queues.filter(|&progress| self.is_stalled(progress, now));
+            self.fairness.stalled_bytes = stalled.map(|it| self.ring.backlog(it.queue).bytes).sum();
             self.fairness.next_survey = now + SURVEY_INTERVAL;
         }
         self.fairness.stalled_bytes
     }
+}
+
+fn unassigned_progress(topic: &TopicState) -> Progress {
+    let patience = if topic.refusal.is_some() { FAILING_STALL } else { STALL };
+    Progress { queue: topic.unassigned, delivered_at: 0, patience }
 }

@@ -116,7 +116,7 @@ impl Producer {
         } else {
             self.identity.current.get_or_insert(Sequence { producer_id, epoch, first: 0 });
             self.identity.failures = 0;
-            self.identity.outage.end("idempotence", &mut self.notices, now);
+            self.identity.outage.end("idempotence recovered", &mut self.notices, now);
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The one way in. Nothing here allocates, except for a topic name's first record.
 
-use ngx_kafka_store::{Content, Envelope, StageError};
+use ngx_kafka_store::{Content, Envelope, StageError, measure};
 
 use super::{Producer, TopicId};
 use crate::report::{Cause, Excerpt};
@@ -96,10 +96,10 @@ impl Producer {
         let envelope = Envelope { topic: name, partition, timestamp, queued_at: now, awaited };
         let staged = match self.ring.stage(&envelope, content, self.max_record) {
             Ok(staged) => staged,
-            Err(StageError::Full) => {
+            Err(StageError::Full) if fits(&envelope, content, &mut self.scales) => {
                 return self.refuse(offer, Reason::BufferFull, Cause::BufferFull);
             }
-            Err(StageError::TooLarge) => {
+            Err(_) => {
                 return self.refuse(offer, Reason::TooLarge, self.size_limit());
             }
         };
@@ -186,7 +186,14 @@ impl Producer {
     }
 }
 
-fn check_variable_name(name: &[u8]) -> Result<(), &'static str> {
+/// `scales` is twice the largest record, as content may need that much to work in.
+#[cold]
+fn fits(envelope: &Envelope, content: &impl Content, scales: &mut [u8]) -> bool {
+    measure(envelope, content, scales).is_some_and(|size| size <= scales.len() / 2)
+}
+
+/// As [`check_topic_name`], for a name that is not literal.
+pub fn check_variable_name(name: &[u8]) -> Result<(), &'static str> {
     if name.starts_with(b"__") {
         return Err(
             "a name built from variables may not start with \"__\", as Kafka's own topics do",

@@ -33,7 +33,7 @@ use crate::network::Network;
 use crate::report::{Cause, Notices};
 use crate::wake::Wake;
 use crate::{Acks, Config, Millis, Notice, Reason, Stats};
-pub use intake::{MAX_TOPIC_LEN, Offer, Placement, Topic, check_topic_name};
+pub use intake::{MAX_TOPIC_LEN, Offer, Placement, Topic, check_topic_name, check_variable_name};
 pub use ledger::{Delivery, Failure, Outcome};
 pub use topics::TopicId;
 
@@ -62,6 +62,8 @@ pub struct Producer {
     rng: Rng,
     /// The largest record, by its size in the ring, that fits in a request.
     max_record: usize,
+    /// Where a record that finds no room is measured, to tell too large from full.
+    scales: Vec<u8>,
     /// Some topic's unassigned records may be able to move.
     routing_due: bool,
     draining: bool,
@@ -86,6 +88,7 @@ impl Producer {
             notices: Notices::default(),
             wake: Wake::NEVER,
             max_record: dispatch::max_record(&config),
+            scales: vec![0; 2 * dispatch::max_record(&config).min(ring.largest_record())],
             routing_due: false,
             draining: false,
             next_trim: 0,
@@ -111,7 +114,7 @@ impl Producer {
         self.refresh_metadata(now);
         self.request_producer_id(now);
         let in_use = self.assembler.connection().map(|connection| connection.node);
-        self.network.maintain(in_use, &self.config, &mut self.wake, now);
+        self.network.maintain(in_use, &self.config, &mut self.notices, &mut self.wake, now);
         self.tidy_ring(now);
         self.ledger.log_drops(&mut self.notices, &mut self.wake, now);
     }

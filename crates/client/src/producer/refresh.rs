@@ -275,7 +275,7 @@ impl Producer {
             }
             Some(_) => {
                 let why = format!("the topics in use would have over {MAX_PARTITIONS} partitions");
-                self.learn_unavailable(id, Reason::UnknownTopic, &why, "", 0, now);
+                self.suspend(id, &why, ErrorCode::NONE, 0, now);
             }
         }
     }
@@ -312,44 +312,38 @@ impl Producer {
     }
 
     fn learn_error(&mut self, id: TopicId, code: ErrorCode, node: NodeId, now: Millis) {
-        let may_create = self.may_create(&self.topics[id]);
         let said = format!("{} answered {code}", self.network.describe(node));
-        let (reason, advice, grace) = match code {
+        let unknown = Some(Reason::UnknownTopic);
+        let (refusal, why, grace) = match code {
             ErrorCode::INVALID_TOPIC_EXCEPTION => {
                 return self.fail_topic(id, Reason::InvalidTopic, &Cause::Other(said), now);
             }
-            ErrorCode::TOPIC_AUTHORIZATION_FAILED => (Reason::NotAuthorized, "access is denied", 0),
-            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION if !may_create => (
-                Reason::UnknownTopic,
-                "it does not exist, and \"auto_create_topics\" does not cover it",
-                0,
-            ),
-            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => (
-                Reason::UnknownTopic,
-                "it does not exist, and the broker has not created it",
-                Outage::ROUTINE,
-            ),
-            _ => (Reason::UnknownTopic, "it is not available", Outage::ROUTINE),
+            ErrorCode::TOPIC_AUTHORIZATION_FAILED => {
+                (Some(Reason::NotAuthorized), "access is denied", 0)
+            }
+            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION if !self.may_create(&self.topics[id]) => {
+                (unknown, "it does not exist, and \"auto_create_topics\" does not cover it", 0)
+            }
+            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION | ErrorCode::POLICY_VIOLATION => {
+                (unknown, "it does not exist, and the broker has not created it", Outage::ROUTINE)
+            }
+            // The cluster's trouble, not the topic's: its records wait, whatever its name's origin.
+            _ => (None, "it is not available", Outage::ROUTINE),
         };
-        self.learn_unavailable(id, reason, advice, &format!(": {said}"), grace, now);
+        self.suspend(id, &format!("{why}: {said}"), code, grace, now);
+        if let Some(reason) = refusal {
+            self.note_refusal(id, reason, now);
+            self.enforce_topic_timeout(id, now);
+        }
     }
 
-    fn learn_unavailable(
-        &mut self,
-        id: TopicId,
-        reason: Reason,
-        why: &str,
-        detail: &str,
-        grace: Millis,
-        now: Millis,
-    ) {
+    /// The topic takes no records until it is described again.
+    fn suspend(&mut self, id: TopicId, why: &str, code: ErrorCode, grace: Millis, now: Millis) {
         let topic = &mut self.topics[id];
         topic.partition_count = 0;
         forget_leaders(topic);
-        let text = format!("topic \"{}\": {why}{detail}", topic.name);
-        topic.outage.fail(text, why, grace, &mut self.notices, now);
-        self.note_refusal(id, reason, now);
-        self.enforce_topic_timeout(id, now);
+        let text = format!("topic \"{}\": {why}", topic.name);
+        topic.outage.fail(text, code, grace, &mut self.notices, now);
     }
 }
 

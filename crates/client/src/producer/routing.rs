@@ -176,7 +176,7 @@ impl Producer {
             Some(node) if node.is_down(now) => node.want(),
             Some(_) => {
                 return partition.failures == 0
-                    && !self.is_stalled(partition.queue, partition.delivered_at, now);
+                    && !self.is_stalled(self.progress(partition, now), now);
             }
         }
         false

@@ -163,7 +163,8 @@ impl Producer {
     fn vacate_if_gone(&mut self, id: PartitionId) {
         let topic = &self.topics[id.topic];
         let (unassigned, (count, repeats)) = (topic.unassigned, topic.last_count);
-        if id.index < count || repeats < CONFIRMATIONS {
+        // One that still takes records exists, whatever the metadata says.
+        if id.index < count || repeats < CONFIRMATIONS || self.topics[id].failures == 0 {
             return;
         }
         let text = format!(

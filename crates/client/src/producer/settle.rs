@@ -51,6 +51,10 @@ impl Producer {
                 self.renumber(id, &cause(self));
                 self.back_off(id, answer, node, Outage::ROUTINE, now);
             }
+            Verdict::Forgotten => {
+                self.renumber(id, &cause(self));
+                self.back_off(id, answer, node, Outage::ROUTINE, now);
+            }
             Verdict::Fenced => {
                 batch.sequence.inspect(|sequence| self.identity.discard(sequence.producer_id));
                 self.renumber(id, &cause(self));
@@ -135,7 +139,9 @@ impl Producer {
         let (id, records) = (batch.partition, batch.size.records);
         let (queue, doubt) = (self.topics[id].queue, self.topics[id].doubt.take());
         self.note_flow(queue, now);
-        if batch.sequence.is_some() && doubt.is_some_and(|doubt| doubt.is_ambiguous(records)) {
+        if batch.sequence.is_some()
+            && doubt.as_ref().is_some_and(|doubt| doubt.is_ambiguous(records))
+        {
             let failure = Failure { reason: Reason::Lost, maybe_written: true };
             let cause =
                 Cause::Other("it was acknowledged, but that may be for an earlier attempt".into());
@@ -154,6 +160,13 @@ impl Producer {
         }
 
         let partition = &mut self.topics[id];
+        // Without sequence numbers, taking these says nothing about a longer attempt before.
+        if let Some(mut doubt) =
+            doubt.filter(|it| batch.sequence.is_none() && it.covered() > records)
+        {
+            doubt.remove(records);
+            partition.doubt = Some(doubt);
+        }
         partition.numbering.iter_mut().for_each(|numbering| numbering.advance(records));
         partition.max_records = partition.max_records.saturating_mul(2);
         partition.delivered_at = now;
@@ -161,7 +174,11 @@ impl Producer {
         let topic = &mut self.topics[id.topic];
         topic.refusal = None;
         if topic.troubled == 0 {
-            topic.outage.end(format_args!("topic \"{}\"", topic.name), &mut self.notices, now);
+            topic.outage.end(
+                format_args!("topic \"{}\" recovered", topic.name),
+                &mut self.notices,
+                now,
+            );
         }
     }
 

@@ -111,7 +111,7 @@ impl Topics {
             batch_limit: (0, 0),
             used_at: 0,
             troubled: 0,
-            outage: Outage::default(),
+            outage: Outage::new(!is_literal),
         });
         self.by_name.insert(name.into(), id);
         self.variable += usize::from(!is_literal);

@@ -18,6 +18,8 @@ pub(super) enum Verdict {
     Forbidden,
     /// The broker has no trace of the batch, and expects other numbers.
     OutOfSequence,
+    /// The broker has lost its memory of the producer, so it cannot know a duplicate.
+    Forgotten,
     /// The producer id is not ours to use.
     Fenced,
     NoIdempotence,
@@ -50,7 +52,8 @@ impl Verdict {
                 Self::Unavailable
             }
             E::TOPIC_AUTHORIZATION_FAILED => Self::Forbidden,
-            E::OUT_OF_ORDER_SEQUENCE_NUMBER | E::UNKNOWN_PRODUCER_ID => Self::OutOfSequence,
+            E::OUT_OF_ORDER_SEQUENCE_NUMBER => Self::OutOfSequence,
+            E::UNKNOWN_PRODUCER_ID => Self::Forgotten,
             E::INVALID_PRODUCER_EPOCH | E::INVALID_PRODUCER_ID_MAPPING | E::PRODUCER_FENCED => {
                 Self::Fenced
             }

@@ -28,13 +28,15 @@ pub enum Level {
 
 /// However many brokers and topics fail at once, this many lines in a window is all they get.
 const LINES_PER_WINDOW: u32 = 20;
+/// Minor outages have a window of their own.
+const MINOR_LINES_PER_WINDOW: u32 = 5;
 const WINDOW: Millis = 10_000;
 
 #[derive(Default)]
 pub(crate) struct Notices {
     queue: VecDeque<Notice>,
-    window_end: Millis,
-    lines: u32,
+    /// Each window's end and the lines that it has left.
+    windows: [(Millis, u32); 2],
 }
 
 impl Notices {
@@ -44,14 +46,16 @@ impl Notices {
     }
 
     /// Returns whether the window had room.
-    pub fn push_limited(&mut self, level: Level, text: String, now: Millis) -> bool {
-        if now >= self.window_end {
-            (self.window_end, self.lines) = (now + WINDOW, 0);
+    pub fn push_limited(&mut self, text: String, is_minor: bool, now: Millis) -> bool {
+        let (end, left) = &mut self.windows[usize::from(is_minor)];
+        if now >= *end {
+            *end = now + WINDOW;
+            *left = if is_minor { MINOR_LINES_PER_WINDOW } else { LINES_PER_WINDOW };
         }
-        let has_room = self.lines < LINES_PER_WINDOW;
+        let has_room = *left > 0;
         if has_room {
-            self.lines += 1;
-            self.push(level, text);
+            *left -= 1;
+            self.push(Level::Error, text);
         }
         has_room
     }

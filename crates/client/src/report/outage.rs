@@ -10,7 +10,11 @@ const REMINDER: Millis = 30_000;
 const NEW_CAUSE: Millis = 5_000;
 
 #[derive(Default)]
-pub(crate) struct Outage(Option<Ongoing>);
+pub(crate) struct Outage {
+    ongoing: Option<Ongoing>,
+    /// Requests can cause any number of these, which must not crowd out the others.
+    is_minor: bool,
+}
 
 struct Ongoing {
     since: Millis,
@@ -23,6 +27,10 @@ impl Outage {
     /// For failures that a healthy cluster shows in passing, such as during an election.
     pub const ROUTINE: Millis = 3_000;
 
+    pub fn new(is_minor: bool) -> Self {
+        Self { ongoing: None, is_minor }
+    }
+
     /// Notes a failure. `cause` is the part of `text` that stays the same when only the broker or
     /// the partition differs. Nothing is logged until the outage has lasted for `grace`.
     pub fn fail(
@@ -33,7 +41,8 @@ impl Outage {
         notices: &mut Notices,
         now: Millis,
     ) {
-        let outage = self.0.get_or_insert(Ongoing { since: now, logged: None, suppressed: 0 });
+        let outage =
+            self.ongoing.get_or_insert(Ongoing { since: now, logged: None, suppressed: 0 });
         let cause = cause.to_string();
         let due = match &outage.logged {
             None => outage.since + grace,
@@ -44,7 +53,7 @@ impl Outage {
                 (0, _) => text,
                 (count, age) => format!("{text} (for {age}s, {count} messages suppressed)"),
             };
-            if notices.push_limited(Level::Error, line, now) {
+            if notices.push_limited(line, self.is_minor, now) {
                 (outage.logged, outage.suppressed) = (Some((now, cause)), 0);
                 return;
             }
@@ -52,11 +61,11 @@ impl Outage {
         outage.suppressed += 1;
     }
 
-    pub fn end(&mut self, subject: impl Display, notices: &mut Notices, now: Millis) {
-        if let Some(Ongoing { since, logged: Some(_), .. }) = self.0.take() {
+    pub fn end(&mut self, news: impl Display, notices: &mut Notices, now: Millis) {
+        if let Some(Ongoing { since, logged: Some(_), .. }) = self.ongoing.take() {
             let seconds = (now - since) as f64 / 1000.0;
             // At the outage's own level, so that whoever saw it begin sees it end.
-            notices.push(Level::Error, format!("{subject} recovered after {seconds:.1}s"));
+            notices.push(Level::Error, format!("{news} after {seconds:.1}s"));
         }
     }
 }

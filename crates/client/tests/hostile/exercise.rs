@@ -37,7 +37,8 @@ pub fn version(api: Api, choice: u8) -> i16 {
 }
 
 /// A producer with records for the topics `a` and `b` is answered from `input`, in which each
-/// body follows its API key and its length, one byte each. Returns how many were delivered.
+/// body follows its API key and its length, one byte each. A body with the key 255 is sent
+/// without a frame, when there is no other. Returns how many were delivered.
 pub fn producer(input: &[u8]) -> u64 {
     let (mut bodies, mut rest) = (Vec::new(), input);
     while let [api, len, after @ ..] = rest {
@@ -92,6 +93,8 @@ fn converse(mut bodies: Vec<(u8, &[u8])>) -> u64 {
                     let body = bodies.remove(at).1;
                     let len = (4 + body.len() as u32).to_be_bytes();
                     producer.handle_received(id, &[&len, &request[8..12], body].concat(), now);
+                } else if let Some(at) = bodies.iter().position(|(api, _)| *api == 255) {
+                    producer.handle_received(id, bodies.remove(at).1, now);
                 }
             }
         }

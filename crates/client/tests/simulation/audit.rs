@@ -1,6 +1,6 @@
 //! Compares what the producer reported with what the cluster holds.
 
-use ngx_kafka_client::{Acks, Delivery, Failure, Idempotence, Reason};
+use ngx_kafka_client::{Acks, Delivery, Failure, Idempotence, Millis, Reason};
 
 use crate::broker::POISON;
 use crate::world::{Draft, World};
@@ -8,16 +8,18 @@ use crate::world::{Draft, World};
 pub struct Sent {
     pub is_poison: bool,
     pub len: usize,
+    pub at: Millis,
     pub awaited: bool,
     pub outcome: Option<Result<Delivery, Failure>>,
     pub was_accepted: bool,
 }
 
 impl Sent {
-    pub fn new(draft: &Draft, refusal: Option<Reason>) -> Self {
+    pub fn new(draft: &Draft, refusal: Option<Reason>, at: Millis) -> Self {
         Self {
             is_poison: draft.filler == POISON,
             len: draft.len,
+            at,
             awaited: draft.awaited,
             outcome: refusal.map(|reason| Err(Failure { reason, maybe_written: false })),
             was_accepted: refusal.is_none(),
@@ -36,26 +38,38 @@ impl World {
     /// Records that are placed anew, because their topic has shrunk, lose their order and their
     /// protection from duplicates. That is accepted for the topic that is `recreated`, and where
     /// no topic ids let the producer tell lagging brokers from a recreation.
-    fn is_reshaped(&self, id: u128, recreated: Option<&str>) -> bool {
+    fn is_reshaped(&self, id: u128, number: usize, recreated: Option<&str>) -> bool {
         let name = &self.cluster.names[&id];
         (recreated == Some(name) || self.cluster.rules.versions[1] < 10)
-            && self.notices_with(&format!("topic \"{name}\" no longer has partition")) > 0
+            && self.notices.iter().any(|(at, text)| {
+                *at >= self.sent[number].at
+                    && text.starts_with(&format!("topic \"{name}\" no longer has"))
+            })
+    }
+
+    /// How many records that were accepted, and that nobody awaited, have been dropped.
+    pub fn drops(&self) -> u64 {
+        let refused = self.sent.iter().filter(|sent| !sent.awaited && !sent.was_accepted).count();
+        self.producer.inner.stats().dropped.iter().sum::<u64>() - refused as u64
     }
 
     pub fn audit(&self, recreated: Option<&str>) {
         let is_exact = self.config.acks == Acks::All && self.config.idempotence != Idempotence::Off;
+        let is_exact = is_exact && self.notices_with("continuing without it") == 0;
+        let (drops, mut absent) = (self.drops(), 0);
         let mut places: Vec<Vec<Place>> = vec![Vec::new(); self.sent.len()];
         for (&(topic, partition), log) in &self.cluster.logs {
             let mut last = None;
-            let is_reshaped = self.is_reshaped(topic, recreated);
             for (&number, offset) in log.records.iter().zip(0..) {
+                let is_reshaped = self.is_reshaped(topic, number as usize, recreated);
                 let found = &mut places[number as usize];
                 let is_repeat = found.iter().any(|place| place.topic == topic);
                 assert!(!is_repeat || !is_exact || is_reshaped, "record {number} is duplicated");
                 found.push(Place { topic, partition: partition as u32, offset });
 
                 // With `acks 0` a request on a dead connection can be overtaken.
-                let is_acknowledged = matches!(self.sent[number as usize].outcome, Some(Ok(_)));
+                let is_acknowledged =
+                    self.sent[number as usize].outcome.map_or(drops == 0, |it| it.is_ok());
                 if is_acknowledged && !is_repeat && !is_reshaped && self.config.acks != Acks::None {
                     assert!(last.replace(number) < Some(number), "record {number} is out of order");
                 }
@@ -64,7 +78,10 @@ impl World {
 
         for (number, (sent, places)) in self.sent.iter().zip(&places).enumerate() {
             match sent.outcome {
-                None => assert!(!sent.awaited, "record {number} has no outcome"),
+                None => {
+                    assert!(!sent.awaited, "record {number} has no outcome");
+                    absent += u64::from(places.is_empty());
+                }
                 Some(Ok(_)) if self.config.acks == Acks::None => assert!(places.len() <= 1),
                 Some(Ok(Delivery { partition, offset })) => {
                     let is_there = |it: &Place| {
@@ -76,8 +93,9 @@ impl World {
                     );
                 }
                 Some(Err(Failure { maybe_written: false, reason })) => {
-                    let is_present =
-                        places.iter().any(|place| !self.is_reshaped(place.topic, recreated));
+                    let is_present = places
+                        .iter()
+                        .any(|place| !self.is_reshaped(place.topic, number, recreated));
                     assert!(
                         !is_present,
                         "record {number} failed for good ({reason:?}) but is at {places:?}"
@@ -86,6 +104,8 @@ impl World {
                 Some(Err(_)) => {}
             }
         }
+
+        assert!(absent <= drops || self.config.acks == Acks::None, "records were lost uncounted");
 
         let stats = self.producer.inner.stats();
         let failed: u64 = stats.refused.iter().chain(&stats.dropped).sum();

@@ -56,7 +56,9 @@ impl Cluster {
                 self.versions().with_error_code(code).encode(&mut out, version)
             }
             ApiKey::Metadata => {
-                self.metadata(broker, decode(frame, version), version).encode(&mut out, version)
+                throttle = if version >= 6 { self.rules.throttle_ms } else { 0 };
+                let response = self.metadata(broker, decode(frame, version), version);
+                response.with_throttle_time_ms(throttle).encode(&mut out, version)
             }
             ApiKey::InitProducerId => {
                 assert_eq!(decode::<InitProducerIdRequest>(frame, version).transactional_id, None);

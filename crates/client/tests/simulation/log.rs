@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, VecDeque};
 use kafka_protocol::records::Record;
 
 const WINDOW: usize = 5;
-pub const OUT_OF_ORDER: i16 = 45;
+const OUT_OF_ORDER: i16 = 45;
 const OLD_EPOCH: i16 = 47;
+const FORGOTTEN: i16 = 59;
 
 #[derive(Default)]
 pub struct Log {
@@ -73,6 +74,9 @@ impl Log {
 
     /// The broker's idea of this batch's producer no longer matches the producer's own.
     pub fn spoil(&mut self, batch: &[Record], code: i16) {
+        if code == FORGOTTEN {
+            self.producers.remove(&batch[0].producer_id);
+        }
         self.spoiled.insert((batch[0].producer_id, batch[0].producer_epoch), code);
     }
 

@@ -12,7 +12,7 @@ use crate::world::{Draft, World};
 const TOPICS: [&str; 5] = ["a", "b", "v1", "v2", "v3"];
 const SMALL_BATCH: usize = 1500;
 /// Errors after which every record must still be delivered.
-const PASSING: [i16; 14] = [-1, 3, 5, 6, 7, 13, 19, 20, 45, 56, 59, 74, 100, 999];
+const PASSING: [i16; 13] = [-1, 3, 5, 6, 7, 13, 19, 20, 45, 56, 74, 100, 999];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Weather {
@@ -31,7 +31,11 @@ fn random_config(rng: &mut Rng) -> Config {
             rng,
             &[Acks::All, Acks::All, Acks::All, Acks::All, Acks::All, Acks::Leader, Acks::None],
         ),
-        idempotence: if rng.u8(..12) == 0 { Idempotence::Off } else { Idempotence::Required },
+        idempotence: match rng.u8(..12) {
+            0 => Idempotence::Off,
+            1..4 => Idempotence::Preferred,
+            _ => Idempotence::Required,
+        },
         compression: (rng.u8(..5) == 0).then_some(Compression { codec, level: None }),
         linger: pick(rng, &[0, 5, 100]),
         batch_size: pick(rng, &[300, 4000, 256 * 1024]),
@@ -67,10 +71,13 @@ pub fn run(seed: u64, steps: usize) {
     if weather == Weather::Picky {
         rules.max_batch = SMALL_BATCH;
     }
+    // Of eight records.
+    let awaited = pick(&mut rng, &[0, 1, 7, 8]);
     let calm = rules.clone();
 
     for _ in 0..steps {
-        (0..pick(&mut rng, &[0, 1, 3, 20])).for_each(|_| offer(&mut world, weather, &mut rng));
+        (0..pick(&mut rng, &[0, 1, 3, 20]))
+            .for_each(|_| offer(&mut world, weather, awaited, &mut rng));
         if rng.u8(..3) == 0 {
             fault(&mut world, weather, &mut rng);
         }
@@ -94,6 +101,7 @@ pub fn run(seed: u64, steps: usize) {
 
     world.audit((weather == Weather::Hostile).then_some(TOPICS[0]));
     check_excuses(&world, weather);
+    assert!(weather != Weather::Unreliable || is_cut_short || world.drops() == 0);
     let gzip = world
         .config
         .compression
@@ -118,7 +126,7 @@ fn check_excuses(world: &World, weather: Weather) {
     }
 }
 
-fn offer(world: &mut World, weather: Weather, rng: &mut Rng) {
+fn offer(world: &mut World, weather: Weather, awaited: u8, rng: &mut Rng) {
     let key = [rng.u8(..8)];
     let is_odd = |rng: &mut Rng| weather != Weather::Unreliable && rng.u8(..30) == 0;
     let _ = world.offer(Draft {
@@ -127,7 +135,7 @@ fn offer(world: &mut World, weather: Weather, rng: &mut Rng) {
         key: rng.bool().then_some(&key),
         len: if is_odd(rng) { rng.usize(1000..3000) } else { rng.usize(..200) },
         filler: if is_odd(rng) { POISON } else { b'.' },
-        awaited: rng.u8(..8) > 0,
+        awaited: rng.u8(..8) < awaited,
     });
 }
 

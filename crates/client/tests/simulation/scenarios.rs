@@ -13,6 +13,8 @@ use crate::world::{DRAFT, Draft, World};
 
 const BUFFER: usize = 1024 * 1024;
 
+type Breakdown = fn(&mut World);
+
 /// Topic `t` has a partition on each broker.
 fn world(config: Config) -> World {
     let mut world = World::new(config, BUFFER, seeded());
@@ -254,7 +256,7 @@ fn a_rejected_record_fails_alone_even_after_a_lost_reply() {
 
 #[test]
 fn keyless_records_avoid_a_partition_while_it_is_down_and_return_to_it() {
-    let breakdowns: [fn(&mut World); 4] = [
+    let breakdowns: [Breakdown; 4] = [
         |world| world.kill(0),
         |world| world.cluster.brokers[0].is_frozen = true,
         |world| world.cluster.topic("t").partitions[0].elect(None),
@@ -277,7 +279,7 @@ fn keyless_records_avoid_a_partition_while_it_is_down_and_return_to_it() {
 
 #[test]
 fn what_is_stuck_gets_half_the_ring_and_holds_up_nothing_else() {
-    let cases: [(fn(&mut World), Draft); 4] = [
+    let cases: [(Breakdown, Draft); 4] = [
         (|world| world.kill(0), to(0)),
         (|world| world.cluster.brokers[0].is_frozen = true, to(0)),
         (|world| world.cluster.topic("t").partitions[0].lacks_replicas = true, to(0)),
@@ -372,4 +374,45 @@ fn after_an_idle_spell_keys_are_placed_by_fresh_metadata() {
     world.assert_all_delivered();
     assert!(world.cluster.counts("t").iter().all(|&count| count > 10));
     assert_eq!(world.notices, []);
+}
+
+#[test]
+fn the_outage_of_a_broker_that_leaves_the_cluster_gets_its_last_line() {
+    let mut world = warm(Config::default());
+    world.kill(0);
+    flow(&mut world, 1000, [to(0)]);
+    world.cluster.fence(0);
+    world.assert_all_delivered();
+    world.run_for(5000);
+    assert_eq!(world.notices_with("broker 127.0.0.1:9092 was given up by the cluster after"), 1);
+}
+
+#[test]
+fn unknown_names_from_requests_do_not_silence_a_real_outage() {
+    let mut world = warm(Config { topic_timeout: 3_600_000, ..Config::default() });
+    (0..500).for_each(|name| {
+        assert!(world.offer(Draft { topic: &format!("v{name}"), ..DRAFT }).is_ok())
+    });
+    world.run_for(25_000);
+    world.kill(0);
+    flow(&mut world, 100, [to(0)]);
+    assert_eq!(world.notices_with("broker 0 at 127.0.0.1:9092: "), 1);
+    assert!(world.notices.len() <= 16);
+}
+
+#[test]
+fn a_few_large_stuck_records_leave_room_for_many_small_ones() {
+    let mut world = warm(Config::default());
+    world.kill(0);
+    flow(&mut world, 5000, [Draft { len: 10_000, ..to(0) }]);
+    let small = Draft { len: 1, awaited: false, ..to(1) };
+    assert_eq!(flow(&mut world, 1000, [small; 30]), [0; 30]);
+}
+
+#[test]
+fn a_topic_that_is_known_to_be_missing_is_held_to_half_even_when_it_comes_fast() {
+    let config = Config { auto_create_topics: AutoCreate::Off, linger: 5, ..Config::default() };
+    let mut world = warm(config);
+    let refused = flow(&mut world, 3000, [Draft { topic: "missing", len: 15_000, ..DRAFT }, to(1)]);
+    assert!(refused[1] == 0 && world.producer.inner.buffered().bytes <= BUFFER / 2);
 }

@@ -134,7 +134,7 @@ impl World {
         let offer = Offer { topic, placement: draft.placement, timestamp, awaited: draft.awaited };
         let result = self.producer.call(|it| it.offer(&offer, &content, self.now));
         self.by_serial.extend(result.is_ok().then_some(self.sent.len()));
-        self.sent.push(Sent::new(&draft, result.err()));
+        self.sent.push(Sent::new(&draft, result.err(), self.now));
         result
     }
 

@@ -57,6 +57,7 @@ fn put_joined<V: Copy>(
     out: &mut Output,
 ) -> Option<()> {
     let start = out.len();
-    text.put_prefix(variables, encoding.bytes_needed(), out)?;
+    let stop = (encoding.field_type == FieldType::NoQuery).then_some(b'?');
+    text.put_prefix(variables, encoding.bytes_needed(), stop, out)?;
     out.rewrite(start, |value, out| encoding.put(value, out))
 }
