@@ -6,7 +6,7 @@ pinned_kafka=4.3.1
 # Prints the folder that holds the jars of version $1.
 fetch_kafka() {
     local version=$1 scala=2.13
-    local folder=${cache:?}/kafka-$version
+    local folder=$NGX_KAFKA_CACHE/kafka-$version
     if [[ ! -d $folder ]]; then
         install_packages maven=mvn || return
         printf '%s\n' 2.4 "$version" | sort -VC || scala=2.12

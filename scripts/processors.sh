@@ -10,7 +10,7 @@ test_kernels() {
 # Makes `cargo` one that can build for $1.
 ensure_rust_target() {
     [[ -d $(rustc --print target-libdir --target "$1") ]] && return
-    local folder=${cache:?}/rust-$1
+    local folder=$NGX_KAFKA_CACHE/rust-$1
     if [[ ! -x $folder/bin/cargo ]]; then
         say "installing Rust's standard library for $1"
         has rustup && rustup target add "$1" && return

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Finds or installs the system's share of what the commands need.
 
-cache=${NGX_KAFKA_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ngx_kafka}
+export NGX_KAFKA_CACHE=${NGX_KAFKA_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ngx_kafka}
 # Debian keeps nginx where only root looks, and rustup keeps cargo where a new shell may not.
 PATH=$PATH:/usr/sbin:/sbin:${CARGO_HOME:-$HOME/.cargo}/bin
 

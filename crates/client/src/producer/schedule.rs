@@ -172,9 +172,9 @@ impl Producer {
             topic.name, id.index
         );
         self.notices.push(Level::Warning, text);
-        let partition = &mut self.topics[id];
         // Whatever was written there went with the old topic.
-        partition.doubt = None;
+        self.set_doubt_aside(id);
+        let partition = &mut self.topics[id];
         self.identity.retire(&mut partition.numbering);
         while self.ring.backlog(partition.queue).records > 0 {
             self.ring.transfer(partition.queue, unassigned);

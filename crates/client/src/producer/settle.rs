@@ -47,7 +47,9 @@ impl Producer {
             }
             // A first attempt that is called a duplicate has numbers that the broker cannot use.
             Verdict::OutOfSequence | Verdict::WrittenBefore => {
-                self.topics[id].doubt.take_if(|doubt| doubt.is_only(records));
+                if self.topics[id].doubt.as_ref().is_some_and(|doubt| doubt.is_only(records)) {
+                    self.set_doubt_aside(id);
+                }
                 self.renumber(id, &cause(self));
                 self.back_off(id, answer, node, Outage::ROUTINE, now);
             }
@@ -128,11 +130,19 @@ impl Producer {
         reason: Reason,
         cause: &Cause,
     ) {
-        let failure = Failure { reason, maybe_written: false };
-        self.ring.settle(self.topics[topic].unassigned, records, |_, record| {
+        let topic = &self.topics[topic];
+        self.ring.settle(topic.unassigned, records, |_, record| {
+            let failure = Failure { reason, maybe_written: record.serial() < topic.doubted_below };
             self.ledger.failed(&record, failure, cause, &mut self.wake);
             true
         });
+    }
+
+    /// The topic as it is now does not have the records in doubt.
+    pub(super) fn set_doubt_aside(&mut self, id: PartitionId) {
+        if self.topics[id].doubt.take().is_some() {
+            self.topics[id.topic].doubted_below = self.ring.next_serial();
+        }
     }
 
     fn deliver(&mut self, batch: &Batch, base_offset: Option<i64>, now: Millis) {
@@ -159,14 +169,16 @@ impl Producer {
             });
         }
 
-        let partition = &mut self.topics[id];
-        // Without sequence numbers, taking these says nothing about a longer attempt before.
-        if let Some(mut doubt) =
-            doubt.filter(|it| batch.sequence.is_none() && it.covered() > records)
-        {
+        // With sequence numbers, taking these proves that a longer attempt before was not taken.
+        if let Some(mut doubt) = doubt.filter(|doubt| doubt.covered() > records) {
             doubt.remove(records);
-            partition.doubt = Some(doubt);
+            self.topics[id].doubt = Some(doubt);
+            if batch.sequence.is_some() {
+                self.set_doubt_aside(id);
+            }
         }
+
+        let partition = &mut self.topics[id];
         partition.numbering.iter_mut().for_each(|numbering| numbering.advance(records));
         partition.max_records = partition.max_records.saturating_mul(2);
         partition.delivered_at = now;
@@ -207,14 +219,20 @@ impl Producer {
         reason: Reason,
         cause: &Cause,
     ) {
+        let doubted_below = self.topics[id.topic].doubted_below;
         let partition = &mut self.topics[id];
         let covered = partition.doubt.as_ref().map_or(0, |doubt| doubt.covered());
         let mut doubted = 0;
         self.ring.settle(partition.queue, records, |position, record| {
             if is_chosen(position) {
-                let failure = Failure { reason, maybe_written: position < covered };
-                doubted += usize::from(failure.maybe_written);
-                self.ledger.failed(&record, failure, cause, &mut self.wake);
+                let maybe_written = position < covered || record.serial() < doubted_below;
+                doubted += usize::from(position < covered);
+                self.ledger.failed(
+                    &record,
+                    Failure { reason, maybe_written },
+                    cause,
+                    &mut self.wake,
+                );
             }
             is_chosen(position)
         });

@@ -57,6 +57,9 @@ pub(super) struct TopicState {
     pub refusal: Option<Refusal>,
     /// The largest batch to send, and until when, after the broker called one too large.
     pub batch_limit: (usize, Millis),
+    /// A doubt about records with a lower serial was set aside, so that they could be sent anew.
+    /// They may have been in a topic of this name that has been deleted since.
+    pub doubted_below: u64,
     pub used_at: Millis,
     /// How many partitions have failures.
     pub troubled: usize,
@@ -109,6 +112,7 @@ impl Topics {
             freshness: Freshness::default(),
             refusal: None,
             batch_limit: (0, 0),
+            doubted_below: 0,
             used_at: 0,
             troubled: 0,
             outage: Outage::new(!is_literal),

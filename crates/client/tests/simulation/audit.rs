@@ -65,12 +65,14 @@ impl World {
                 let found = &mut places[number as usize];
                 let is_repeat = found.iter().any(|place| place.topic == topic);
                 assert!(!is_repeat || !is_exact || is_reshaped, "record {number} is duplicated");
+                // A late copy can also land in a topic that replaced the one which took it.
+                let is_first = found.is_empty();
                 found.push(Place { topic, partition: partition as u32, offset });
 
                 // With `acks 0` a request on a dead connection can be overtaken.
                 let is_acknowledged =
                     self.sent[number as usize].outcome.map_or(drops == 0, |it| it.is_ok());
-                if is_acknowledged && !is_repeat && !is_reshaped && self.config.acks != Acks::None {
+                if is_acknowledged && is_first && !is_reshaped && self.config.acks != Acks::None {
                     assert!(last.replace(number) < Some(number), "record {number} is out of order");
                 }
             }
@@ -93,11 +95,8 @@ impl World {
                     );
                 }
                 Some(Err(Failure { maybe_written: false, reason })) => {
-                    let is_present = places
-                        .iter()
-                        .any(|place| !self.is_reshaped(place.topic, number, recreated));
                     assert!(
-                        !is_present,
+                        places.is_empty(),
                         "record {number} failed for good ({reason:?}) but is at {places:?}"
                     );
                 }

@@ -11,6 +11,7 @@ mod scenarios;
 mod world;
 
 use std::panic::catch_unwind;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
 use ngx_kafka_testkit::{Meter, seeded, setting};
@@ -23,19 +24,27 @@ fn random_faults() {
     let first = setting("SEED").unwrap_or_else(|| seeded().u64(..1 << 40));
     let count = setting("SEEDS").unwrap_or(if setting("SEED").is_some() { 1 } else { 1000 });
     let threads = thread::available_parallelism().unwrap().get();
+    let has_failed = &AtomicBool::new(false);
     thread::scope(|scope| {
         for start in 0..threads as u64 {
             scope.spawn(move || {
-                for seed in (first + start..first + count).step_by(threads) {
-                    assert!(
-                        catch_unwind(|| random::run(seed, 120)).is_ok(),
-                        "replay with SEED={seed}"
-                    );
+                let seeds = (first + start..first + count).step_by(threads);
+                for seed in seeds.take_while(|_| !has_failed.load(Relaxed)) {
+                    if catch_unwind(|| random::run(seed, 120)).is_err() {
+                        has_failed.store(true, Relaxed);
+                        panic!("replay with SEED={seed}");
+                    }
                 }
             });
         }
     });
     println!("{count} seeds passed, from {first}");
+}
+
+/// In this seed the new topic takes half of a batch that the old one had, and rejects the rest.
+#[test]
+fn a_record_that_went_with_a_deleted_topic_is_not_called_unwritten() {
+    random::run(611_580_770_414, 120);
 }
 
 /// The bound on memory is the same as for a short run, so whatever grows with time exceeds it.
