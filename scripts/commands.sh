@@ -39,7 +39,7 @@ command_test() {
 command_bench() {
     build_module
     install_packages valgrind=valgrind
-    cargo run --locked --quiet --package ngx-kafka-bench -- "$@"
+    cargo run --locked --quiet --release --package ngx-kafka-bench -- "$@"
 }
 
 command_simulate() {

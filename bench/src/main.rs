@@ -3,6 +3,7 @@
 //! Each figure is a long run under callgrind minus a short one, which cancels start and exit,
 //! minus the same for an nginx that logs nothing. `--profiles FOLDER` keeps callgrind's output.
 
+mod events;
 mod traffic;
 
 use std::path::PathBuf;
@@ -68,6 +69,7 @@ fn main() -> ExitCode {
         println!("| {name} | {bytes:.0} | {theirs:.0} | {ours:.0} | {:.2} |", ours / theirs);
         is_cheaper &= ours <= theirs;
     }
+    events::print_table();
     if is_cheaper { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 

@@ -37,7 +37,7 @@ pub struct Compression {
 }
 
 impl Compression {
-    /// How many bytes one event may compress: about a millisecond's worth of log lines.
+    /// How many bytes one event may compress: a millisecond's worth of log lines, or a few.
     pub fn bytes_per_event(self) -> usize {
         match (self.codec, self.level()) {
             (Codec::Snappy, _) | (Codec::Lz4, ..=2) | (Codec::Zstd, ..=4) => 256 * KB,

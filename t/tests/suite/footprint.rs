@@ -46,12 +46,12 @@ fn the_log_phase_makes_no_allocation_lock_or_system_call() {
 #[test]
 fn a_worker_that_keeps_up_has_at_most_three_megabytes_more() {
     require_kafka!();
-    const STEP: usize = 2_000;
+    const STEP: usize = 1_000;
     let query = "q".repeat(150);
     let peak = |nginx: &Nginx, keep_up: &dyn Fn(usize)| {
         let mut client = Client::new(nginx.port);
         // Three times round the default ring.
-        for step in 1..=50 {
+        for step in 1..=100 {
             (0..STEP).for_each(|number| assert_eq!(client.get(&format!("/{number}?{query}")), 204));
             keep_up(step * STEP);
         }

@@ -19,10 +19,9 @@ const PATIENT: &str = "linger 1h; drain_timeout 1h;";
 fn a_million_requests_over_four_workers_and_reloads_arrive_exactly_once() {
     require_kafka!();
     const REQUESTS: usize = 1_000_000;
-    let http = "kafka_format marked '$arg_id $pid'; kafka_topic @TOPIC@ format=marked;";
-    let setup =
-        |http| Setup::serving(http).workers(4).events("accept_mutex on; accept_mutex_delay 1ms;");
-    let mut scene = Scene::start_with(8, "", http, setup);
+    let http = "kafka_format marked '$arg_id $pid'; kafka_topic @TOPIC@ format=marked;
+                server { listen 127.0.0.1:@PORT@ reuseport; return 204; }";
+    let mut scene = Scene::start_with(8, "", http, |http| Setup::new(http).workers(4));
     let load = Load::start(scene.nginx.port, 16, Duration::ZERO, REQUESTS);
     while load.started() < REQUESTS {
         load.wait_for_more(REQUESTS / 20);
