@@ -24,7 +24,7 @@ command_demo() {
 command_test() {
     build_module
     install_packages kcat=kcat strace=strace valgrind=valgrind
-    ensure_kafka || skip "the tests that need Apache Kafka, each named above"
+    ensure_kafka || skip "the tests that need Apache Kafka, each named when its turn comes"
     if (($#)); then
         cargo test --locked --workspace "$@"
         return

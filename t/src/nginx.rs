@@ -145,10 +145,6 @@ impl Nginx {
         &self.setup.folder
     }
 
-    pub fn id(&self) -> u32 {
-        self.process.id()
-    }
-
     /// Old ones that are still exiting too.
     pub fn workers(&self) -> Vec<u32> {
         self.process.children()

@@ -48,6 +48,13 @@ impl Server {
         server
     }
 
+    /// Accepts and reads, and never answers.
+    pub fn silent() -> Self {
+        Self::start(crate::free_port(), |mut stream| {
+            io::copy(&mut stream, &mut io::sink()).map(drop)
+        })
+    }
+
     pub fn address(&self) -> String {
         format!("127.0.0.1:{}", self.port)
     }

@@ -6,7 +6,7 @@ use crate::{Address, Compression, Millis, Partitioner};
 #[derive(Clone, Debug)]
 pub struct Config {
     pub brokers: Vec<Address>,
-    /// At most [`Config::MAX_CLIENT_ID`] bytes.
+    /// At most 255 bytes.
     pub client_id: String,
     pub acks: Acks,
     pub idempotence: Idempotence,
@@ -28,7 +28,6 @@ pub struct Config {
 }
 
 impl Config {
-    pub const MAX_CLIENT_ID: usize = 255;
     pub const MIN_REQUEST_SIZE: usize = 1024;
 }
 

@@ -43,8 +43,7 @@ fn a_peer_that_is_not_kafka_is_called_so() {
     let echo =
         Server::start(free_port(), |stream| io::copy(&mut &*stream, &mut &*stream).map(drop));
     assert_diagnosed(&echo.address(), "it is not Kafka");
-    let silent =
-        Server::start(free_port(), |stream| io::copy(&mut &*stream, &mut io::sink()).map(drop));
+    let silent = Server::silent();
     assert_diagnosed(&silent.address(), "it is not Kafka, or is frozen");
     assert_diagnosed(&format!("127.0.0.1:{}", free_port()), "cannot connect: Connection refused");
 }
@@ -62,8 +61,7 @@ fn a_broker_older_than_0_11_is_called_so() {
 #[test]
 fn dead_addresses_in_the_list_are_passed_over() {
     let broker = FakeBroker::start();
-    let silent =
-        Server::start(free_port(), |stream| io::copy(&mut &*stream, &mut io::sink()).map(drop));
+    let silent = Server::silent();
     let brokers =
         format!("127.0.0.1:{} {} {}", free_port(), silent.address(), broker.server.address());
     for started in 1..=4 {

@@ -7,7 +7,7 @@ use ngx_kafka_tests::fake_broker::FakeBroker;
 use ngx_kafka_tests::http::{self, Load, send_numbered};
 use ngx_kafka_tests::process::{SIGQUIT, SIGTERM};
 use ngx_kafka_tests::proxy::Proxy;
-use ngx_kafka_tests::{Setup, free_port, require_kafka, wait_until};
+use ngx_kafka_tests::{Server, Setup, free_port, require_kafka, wait_until};
 
 use crate::scene::{Scene, assert_exactly_once, cluster, numbering, texts};
 
@@ -93,9 +93,7 @@ fn with_kafka_down_nginx_serves_and_every_kind_of_stop_ends_and_counts_what_is_l
 
 #[test]
 fn a_fast_stop_counts_what_a_silent_broker_left_before_the_master_loses_patience() {
-    let silent = ngx_kafka_tests::Server::start(free_port(), |mut it| {
-        it.read_to_end(&mut Vec::new()).map(drop)
-    });
+    let silent = Server::silent();
     let mut nginx = numbering(&silent.address(), "connect_timeout 1h;", "t").start();
     send_numbered(nginx.port, 0..100);
     nginx.signal(SIGTERM);
