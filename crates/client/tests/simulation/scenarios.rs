@@ -395,7 +395,8 @@ fn unknown_names_from_requests_do_not_silence_a_real_outage() {
     });
     world.run_for(25_000);
     world.kill(0);
-    flow(&mut world, 100, [to(0)]);
+    // The broker is tried again, and found down, only after the first backoff.
+    flow(&mut world, 2 * Config::default().retry_backoff.first, [to(0)]);
     assert_eq!(world.notices_with("broker 0 at 127.0.0.1:9092: "), 1);
     assert!(world.notices.len() <= 16);
 }
