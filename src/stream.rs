@@ -1,10 +1,10 @@
 //! The stream module: one record per TCP or UDP session.
 
 use ngx_kafka_render::FieldType::{Number, String as Text};
-use ngx_kafka_render::{Scratch, Variables};
+use ngx_kafka_render::{Scratch, Value, Variables};
 
 use crate::config::{Predefined, STREAM_PREFIX, Scope, Uses};
-use crate::logging::{Outputs, computed};
+use crate::logging::{Outputs, utc_time};
 use crate::nginx::stream::{Directive, Session};
 use crate::nginx::{Conf, ConfError, Syntax, VariableIndex, clock};
 
@@ -88,11 +88,11 @@ impl Scope for StreamScope {
 
 impl Variables<Variable> for Session {
     #[inline]
-    fn get<'a>(&'a self, variable: Variable, scratch: &'a mut Scratch) -> Option<&'a [u8]> {
+    fn get<'a>(&'a self, variable: Variable, scratch: &'a mut Scratch) -> Value<'a> {
         match variable {
-            Variable::Indexed(index) => self.variable(index),
-            Variable::KafkaTime => Some(computed::utc_time(clock::wall(), scratch)),
-            Variable::Capture(group) => self.capture(group),
+            Variable::Indexed(index) => self.variable(index).into(),
+            Variable::KafkaTime => Value::Plain(utc_time(clock::wall(), scratch)),
+            Variable::Capture(group) => self.capture(group).into(),
         }
     }
 }

@@ -1,48 +1,44 @@
 //! Variables as the formats see them.
 
-use ngx_kafka_render::{Scratch, Syntax, Variables};
+use ngx_kafka_client::Delivery;
+use ngx_kafka_render::{Scratch, Syntax, Value, Variables};
 
 use super::{RequestContext, predefined};
 use crate::config::{Predefined, Scope, Uses};
-use crate::logging::computed;
+use crate::logging::utc_time;
 use crate::nginx::http::{Definition, Request};
 use crate::nginx::{Conf, ConfError, VariableIndex, clock};
 
 pub const VARIABLES: &[Definition] = &[
-    Definition {
-        name: "kafka_time",
-        get: |request, out| compute(request, Computed::KafkaTime, out),
-    },
-    Definition { name: "kafka_body", get: |request, _| request.current_value_for_nginx() },
+    Definition { name: "kafka_time", get: |request, out| request.get(Variable::KafkaTime, out) },
+    Definition { name: "kafka_body", get: |request, _| request.current_value_for_nginx().into() },
     Definition {
         name: "kafka_request_body",
-        get: |request, out| compute(request, Computed::RequestBody, out),
+        get: |request, out| request.get(Variable::RequestBody, out),
     },
     Definition {
         name: "kafka_response_body",
-        get: |request, out| compute(request, Computed::ResponseBody, out),
+        get: |request, out| request.get(Variable::ResponseBody, out),
     },
     Definition {
         name: "kafka_partition",
-        get: |request, out| Some(computed::number(last(request)?.ok()?.partition.into(), 1, out)),
+        get: |request, _| number(delivery(request).map(|it| it.partition.into())),
     },
     Definition {
         name: "kafka_offset",
-        get: |request, out| Some(computed::number(last(request)?.ok()?.offset? as u64, 1, out)),
+        get: |request, _| number(delivery(request).and_then(|it| it.offset).map(|it| it as u64)),
     },
-    Definition { name: "kafka_error", get: |request, _| last(request)?.err().map(str::as_bytes) },
+    Definition {
+        name: "kafka_error",
+        get: |request, _| last(request).and_then(Result::err).map(str::as_bytes).into(),
+    },
 ];
 
 #[derive(Clone, Copy)]
 pub enum Variable {
     Indexed(VariableIndex),
-    Computed(Computed),
-}
-
-/// `access_log` computes these itself, and so must we: nginx's variables of the same names
-/// allocate, and some keep the value that they had when first read.
-#[derive(Clone, Copy)]
-pub enum Computed {
+    // `access_log` computes these itself, and so must we: nginx's variables of the same names
+    // allocate, and some keep the value that they had when first read.
     Pipe,
     TimeLocal,
     TimeIso8601,
@@ -52,6 +48,7 @@ pub enum Computed {
     BytesSent,
     BodyBytesSent,
     RequestLength,
+    // nginx would copy these.
     KafkaTime,
     Body,
     RequestBody,
@@ -74,23 +71,23 @@ impl Scope for HttpScope {
         name: &[u8],
         syntax: Syntax,
     ) -> Result<Variable, String> {
-        Ok(Variable::Computed(match name {
-            b"pipe" => Computed::Pipe,
-            b"time_local" => Computed::TimeLocal,
-            b"time_iso8601" => Computed::TimeIso8601,
-            b"msec" => Computed::Msec,
-            b"request_time" => Computed::RequestTime,
-            b"status" => Computed::Status,
-            b"bytes_sent" => Computed::BytesSent,
-            b"body_bytes_sent" => Computed::BodyBytesSent,
-            b"request_length" => Computed::RequestLength,
-            b"kafka_time" => Computed::KafkaTime,
-            b"kafka_body" => Computed::Body,
-            b"kafka_request_body" => Computed::RequestBody,
-            b"kafka_response_body" => Computed::ResponseBody,
-            [digit @ b'1'..=b'9'] if syntax == Syntax::Script => Computed::Capture(digit - b'0'),
-            _ => return self.0.add(conf, name, Conf::http_variable).map(Variable::Indexed),
-        }))
+        Ok(match name {
+            b"pipe" => Variable::Pipe,
+            b"time_local" => Variable::TimeLocal,
+            b"time_iso8601" => Variable::TimeIso8601,
+            b"msec" => Variable::Msec,
+            b"request_time" => Variable::RequestTime,
+            b"status" => Variable::Status,
+            b"bytes_sent" => Variable::BytesSent,
+            b"body_bytes_sent" => Variable::BodyBytesSent,
+            b"request_length" => Variable::RequestLength,
+            b"kafka_time" => Variable::KafkaTime,
+            b"kafka_body" => Variable::Body,
+            b"kafka_request_body" => Variable::RequestBody,
+            b"kafka_response_body" => Variable::ResponseBody,
+            [digit @ b'1'..=b'9'] if syntax == Syntax::Script => Variable::Capture(digit - b'0'),
+            _ => Variable::Indexed(self.0.add(conf, name, Conf::http_variable)?),
+        })
     }
 
     fn check(&self, conf: &Conf) -> Result<(), ConfError> {
@@ -100,37 +97,37 @@ impl Scope for HttpScope {
 
 impl Variables<Variable> for Request {
     #[inline(always)]
-    fn get<'a>(&'a self, variable: Variable, scratch: &'a mut Scratch) -> Option<&'a [u8]> {
+    fn get<'a>(&'a self, variable: Variable, scratch: &'a mut Scratch) -> Value<'a> {
         match variable {
-            Variable::Indexed(index) => self.variable(index),
-            Variable::Computed(which) => compute(self, which, scratch),
+            Variable::Indexed(index) => self.variable(index).into(),
+            Variable::Pipe => Value::Plain(if self.is_pipelined() { b"p" } else { b"." }),
+            Variable::TimeLocal => Value::Plain(clock::local(scratch)),
+            Variable::TimeIso8601 => Value::Plain(clock::iso8601(scratch)),
+            Variable::Msec => Value::Seconds(clock::wall()),
+            Variable::RequestTime => {
+                Value::Seconds(clock::wall().saturating_sub(self.started_at()))
+            }
+            Variable::Status => Value::Padded(self.status()),
+            Variable::BytesSent => Value::Number(self.bytes_sent()),
+            Variable::BodyBytesSent => Value::Number(self.body_bytes_sent()),
+            Variable::RequestLength => Value::Number(self.length()),
+            Variable::KafkaTime => Value::Plain(utc_time(clock::wall(), scratch)),
+            Variable::Body => self.current_value().into(),
+            Variable::RequestBody => self.context().and_then(|it| it.request_body.bytes()).into(),
+            Variable::ResponseBody => self.context().and_then(|it| it.response_body.bytes()).into(),
+            Variable::Capture(group) => self.capture(group).into(),
         }
     }
 }
 
-#[inline(never)]
-fn compute<'a>(request: &'a Request, which: Computed, out: &'a mut Scratch) -> Option<&'a [u8]> {
-    Some(match which {
-        Computed::Pipe if request.is_pipelined() => b"p",
-        Computed::Pipe => b".",
-        Computed::TimeLocal => clock::local(out),
-        Computed::TimeIso8601 => clock::iso8601(out),
-        Computed::Msec => computed::seconds(clock::wall(), out),
-        Computed::RequestTime => {
-            computed::seconds(clock::wall().saturating_sub(request.started_at()), out)
-        }
-        Computed::Status => computed::number(request.status(), 3, out),
-        Computed::BytesSent => computed::number(request.bytes_sent(), 1, out),
-        Computed::BodyBytesSent => computed::number(request.body_bytes_sent(), 1, out),
-        Computed::RequestLength => computed::number(request.length(), 1, out),
-        Computed::KafkaTime => computed::utc_time(clock::wall(), out),
-        Computed::Body => request.current_value()?,
-        Computed::RequestBody => request.context()?.request_body.bytes()?,
-        Computed::ResponseBody => request.context()?.response_body.bytes()?,
-        Computed::Capture(group) => request.capture(group)?,
-    })
+fn number(value: Option<u64>) -> Value<'static> {
+    value.map_or(Value::Unset, Value::Number)
 }
 
-fn last(request: &Request) -> Option<Result<ngx_kafka_client::Delivery, &'static str>> {
+fn delivery(request: &Request) -> Option<Delivery> {
+    last(request)?.ok()
+}
+
+fn last(request: &Request) -> Option<Result<Delivery, &'static str>> {
     request.context().and_then(|context: &RequestContext| context.last.get())
 }

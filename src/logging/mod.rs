@@ -1,9 +1,10 @@
 //! What http and stream share: clusters, formats and `kafka_topic`, from reading to running.
 
-pub mod computed;
 mod outlet;
+mod time;
 
 pub use outlet::{Outlet, Rendering};
+pub use time::utc_time;
 
 use crate::config::{Clusters, Formats, Scope, TopicDirective};
 use crate::nginx::{Conf, ConfError};

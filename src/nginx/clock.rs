@@ -28,21 +28,27 @@ pub fn update() {
 #[inline]
 pub fn local(out: &mut [u8; 32]) -> &[u8] {
     // SAFETY: a plain global.
-    copy_cached(unsafe { ffi::ngx_cached_http_log_time }, out)
+    copy_cached::<{ "28/Sep/1970:12:00:00 +0600".len() }>(
+        unsafe { ffi::ngx_cached_http_log_time },
+        out,
+    )
 }
 
 /// `$time_iso8601`.
 #[inline]
 pub fn iso8601(out: &mut [u8; 32]) -> &[u8] {
     // SAFETY: a plain global.
-    copy_cached(unsafe { ffi::ngx_cached_http_log_iso8601 }, out)
+    copy_cached::<{ "1970-09-28T12:00:00+06:00".len() }>(
+        unsafe { ffi::ngx_cached_http_log_iso8601 },
+        out,
+    )
 }
 
+/// nginx gives each form a fixed length, and copying that needs no call.
 #[inline]
-fn copy_cached(text: ffi::ngx_str_t, out: &mut [u8; 32]) -> &[u8] {
-    let out = &mut out[..text.len];
-    out.copy_from_slice(text.as_bytes());
-    out
+fn copy_cached<const LEN: usize>(text: ffi::ngx_str_t, out: &mut [u8; 32]) -> &[u8] {
+    out[..LEN].copy_from_slice(text.as_bytes());
+    &out[..LEN]
 }
 
 /// Year, month, day, hour, minute and second in UTC.

@@ -2,7 +2,7 @@
 
 use crate::json::Object;
 use crate::output::Output;
-use crate::{Escape, Template, Variables};
+use crate::{Escape, Template, Value, Variables};
 
 pub struct Format<V>(pub(crate) Kind<V>);
 
@@ -21,33 +21,33 @@ impl<V: Copy> Format<V> {
     /// `buffer` before it is encoded, so it needs room for both forms.
     #[inline]
     pub fn render(&self, variables: &impl Variables<V>, buffer: &mut [u8]) -> Option<usize> {
-        let mut out = Output::new(buffer);
         match &self.0 {
-            // One copy of the loop per escape keeps the choice out of it.
-            Kind::Line(line, Escape::Default) => put(line, Escape::Default, variables, &mut out),
-            Kind::Line(line, Escape::Json) => put(line, Escape::Json, variables, &mut out),
-            Kind::Line(line, Escape::None) => put(line, Escape::None, variables, &mut out),
-            Kind::Json(object) => object.put(variables, &mut out),
-        }?;
-        Some(out.len())
+            Kind::Line(line, Escape::Default) => render_line::<_, false>(line, variables, buffer),
+            Kind::Line(line, Escape::Json) => render_line::<_, true>(line, variables, buffer),
+            Kind::Line(line, Escape::None) => line.render(variables, buffer),
+            Kind::Json(object) => object.render(variables, buffer),
+        }
     }
 }
 
-#[inline(always)]
-fn put<V: Copy>(
+/// One copy of the loop per escape keeps the choice out of it.
+#[inline(never)]
+fn render_line<V: Copy, const IS_JSON: bool>(
     line: &Template<V>,
-    escape: Escape,
     variables: &impl Variables<V>,
-    out: &mut Output,
-) -> Option<()> {
-    let mut scratch = [0; _];
-    for (before, variable) in &line.parts {
-        out.put_literal(before)?;
-        match variables.get(*variable, &mut scratch) {
-            Some(value) => escape.put(value, out)?,
-            None if escape == Escape::Default => out.put(b"-")?,
-            None => {}
+    buffer: &mut [u8],
+) -> Option<usize> {
+    let escape = if IS_JSON { Escape::Json } else { Escape::Default };
+    Output::fill(buffer, |out| {
+        let mut scratch = [0; _];
+        for (before, variable) in &line.parts {
+            out.put_literal(before)?;
+            match variables.get(*variable, &mut scratch) {
+                Value::Text(text) => escape.put(text, out),
+                Value::Unset if !IS_JSON => out.put(b"-"),
+                value => value.put_unescaped(out),
+            }?;
         }
-    }
-    out.put_literal(&line.end)
+        out.put_literal(&line.end)
+    })
 }

@@ -1,69 +1,85 @@
 //! A write position in a borrowed slice.
 
-/// Bytes past `len` are free for any use: fast paths write whole blocks and keep a part.
+/// What is not written yet is free for any use: fast paths write whole blocks and keep a part.
 pub(crate) struct Output<'a> {
-    buffer: &'a mut [u8],
-    len: usize,
+    rest: &'a mut [u8],
 }
 
-impl<'a> Output<'a> {
-    pub fn new(buffer: &'a mut [u8]) -> Self {
-        Self { buffer, len: 0 }
+impl Output<'_> {
+    /// Returns how much of `buffer` was written.
+    #[inline(always)]
+    pub fn fill(buffer: &mut [u8], put: impl FnOnce(&mut Output) -> Option<()>) -> Option<usize> {
+        let (size, mut out) = (buffer.len(), Output { rest: buffer });
+        put(&mut out)?;
+        Some(size - out.rest.len())
     }
 
-    pub fn len(&self) -> usize {
-        self.len
+    /// For a call that is not inlined. Giving it `self` would keep the position out of registers.
+    #[inline(always)]
+    pub fn aside(&mut self, put: impl FnOnce(&mut Output) -> Option<()>) -> Option<()> {
+        let len = Self::fill(self.rest, put)?;
+        self.advance(len)
     }
 
     /// The next `len` bytes, which count once [`Self::advance`] is called.
     #[inline(always)]
     pub fn spare(&mut self, len: usize) -> Option<&mut [u8]> {
-        self.buffer.get_mut(self.len..)?.get_mut(..len)
+        self.rest.get_mut(..len)
     }
 
     #[inline(always)]
-    pub fn advance(&mut self, len: usize) {
-        self.len += len;
+    pub fn advance(&mut self, len: usize) -> Option<()> {
+        self.rest = std::mem::take(&mut self.rest).get_mut(len..)?;
+        Some(())
     }
 
     #[inline(always)]
     pub fn put(&mut self, bytes: &[u8]) -> Option<()> {
         self.spare(bytes.len())?.copy_from_slice(bytes);
-        self.advance(bytes.len());
-        Some(())
+        self.advance(bytes.len())
+    }
+
+    /// The first `len` bytes of `block`. Copying all of it needs no call to `memcpy`.
+    #[inline(always)]
+    pub fn put_part<const N: usize>(&mut self, block: &[u8; N], len: usize) -> Option<()> {
+        match self.rest.first_chunk_mut() {
+            Some(spare) => *spare = *block,
+            None => copy_part(*block, self.spare(len)?),
+        }
+        self.advance(len)
     }
 
     #[inline(always)]
     pub fn put_literal(&mut self, literal: &Literal) -> Option<()> {
-        match self.spare(BLOCK) {
-            Some(spare) if literal.bytes.len() <= BLOCK => {
-                spare.copy_from_slice(&literal.block);
-                self.advance(literal.bytes.len());
-                Some(())
-            }
-            _ => self.put(&literal.bytes),
+        let len = literal.bytes.len();
+        if len > BLOCK {
+            return self.put(&literal.bytes);
         }
+        self.put_part(&literal.block, len)
     }
 
-    /// Replaces everything written since `start` with what `encode` makes of it.
-    pub fn rewrite(
+    /// Writes what `encode` makes of what `draft` writes. Both forms need room at once.
+    pub fn put_encoded(
         &mut self,
-        start: usize,
+        draft: impl FnOnce(&mut Output) -> Option<()>,
         encode: impl FnOnce(&[u8], &mut Output) -> Option<()>,
     ) -> Option<()> {
-        let (written, rest) = self.buffer.split_at_mut(self.len);
-        let mut encoded = Output::new(rest);
-        encode(&written[start..], &mut encoded)?;
-        let len = encoded.len;
-        self.buffer.copy_within(self.len..self.len + len, start);
-        self.len = start + len;
-        Some(())
+        let start = Self::fill(self.rest, draft)?;
+        let (drafted, rest) = self.rest.split_at_mut(start);
+        let len = Self::fill(rest, |out| encode(drafted, out))?;
+        self.rest.copy_within(start..start + len, 0);
+        self.advance(len)
     }
+}
+
+#[cold]
+fn copy_part<const N: usize>(block: [u8; N], to: &mut [u8]) {
+    to.copy_from_slice(&block[..to.len()]);
 }
 
 const BLOCK: usize = 32;
 
-/// Constant text. A short one is copied as one fixed block, which needs no call to `memcpy`.
+/// Constant text. A short one is copied as one fixed block.
 pub(crate) struct Literal {
     block: [u8; BLOCK],
     bytes: Box<[u8]>,

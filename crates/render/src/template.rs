@@ -58,18 +58,14 @@ impl<V: Copy> Template<V> {
 
     /// Writes the value unescaped and returns its length. A variable that is not set is empty.
     pub fn render(&self, variables: &impl Variables<V>, buffer: &mut [u8]) -> Option<usize> {
-        let mut out = Output::new(buffer);
-        self.try_for_each_piece(variables, |piece| out.put(piece))?;
-        Some(out.len())
+        Output::fill(buffer, |out| self.try_for_each_piece(variables, |piece| out.put(piece)))
     }
 
     /// As much of the value as fits in `buffer`.
     pub fn prefix<'a>(&self, variables: &impl Variables<V>, buffer: &'a mut [u8]) -> &'a [u8] {
         let limit = buffer.len();
-        let mut out = Output::new(buffer);
-        self.put_prefix(variables, limit, None, &mut out);
-        let len = out.len();
-        &buffer[..len]
+        let len = Output::fill(buffer, |out| self.put_prefix(variables, limit, None, out));
+        &buffer[..len.unwrap_or(0)]
     }
 
     /// nginx's rule for conditions: anything but the empty string and `0` is true.
@@ -106,10 +102,11 @@ impl<V: Copy> Template<V> {
         variables: &impl Variables<V>,
         mut visit: impl FnMut(&[u8]) -> Option<()>,
     ) -> Option<()> {
-        let mut scratch = [0; _];
+        let [mut scratch, mut digits] = [[0; _]; 2];
+        let mut visit = |piece: &[u8]| if piece.is_empty() { Some(()) } else { visit(piece) };
         for (before, variable) in &self.parts {
             visit(before.bytes())?;
-            visit(variables.get(*variable, &mut scratch).unwrap_or_default())?;
+            visit(variables.get(*variable, &mut scratch).text(&mut digits).unwrap_or_default())?;
         }
         visit(self.end.bytes())
     }

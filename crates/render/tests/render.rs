@@ -1,6 +1,6 @@
 use base64::Engine;
 use ngx_kafka_render::{Escape, FieldType, Format, JsonBuilder, Scratch, Syntax};
-use ngx_kafka_render::{Template, Variables};
+use ngx_kafka_render::{Template, Value as Held, Variables};
 use ngx_kafka_testkit::{Meter, Rng, awkward_bytes, measure_allocations, pick, seeded};
 use serde_json::{Value, json};
 
@@ -16,8 +16,8 @@ const TYPES: [FieldType; 6] = {
 struct Letters<'a>(&'a [&'a [u8]]);
 
 impl Variables<usize> for Letters<'_> {
-    fn get<'a>(&'a self, variable: usize, _: &'a mut Scratch) -> Option<&'a [u8]> {
-        self.0.get(variable).copied()
+    fn get<'a>(&'a self, variable: usize, _: &'a mut Scratch) -> Held<'a> {
+        self.0.get(variable).copied().into()
     }
 }
 
@@ -204,4 +204,39 @@ fn json_is_embedded_exactly_when_an_independent_parser_takes_it() {
     assert_eq!(field(FieldType::Json, None, nested(64)), nested(64));
     assert_eq!(field(FieldType::Json, None, nested(65)), format!("\"{}\"", nested(65)));
     assert_eq!(field(FieldType::Json, None, "[1e999]"), "\"[1e999]\"");
+}
+
+/// Every variable holds this.
+struct Only(Held<'static>);
+
+impl Variables<usize> for Only {
+    fn get<'a>(&'a self, _: usize, _: &'a mut Scratch) -> Held<'a> {
+        self.0
+    }
+}
+
+#[test]
+fn a_computed_number_renders_as_its_text_would_in_any_room() {
+    let mut rng = seeded();
+    let lines =
+        [Escape::Default, Escape::Json, Escape::None].map(|it| Format::line(template("$a"), it));
+    let objects = TYPES.into_iter().flat_map(|it| [None, Some(4)].map(|max| object("$a", it, max)));
+    let formats: Vec<_> = lines.into_iter().chain(objects).collect();
+    let edges =
+        (0..20).flat_map(|power| [10_u64.pow(power) - 1, 10_u64.pow(power)]).chain([u64::MAX]);
+    for number in edges.chain((0..2_000).map(|_| rng.u64(..) >> rng.u32(..64))) {
+        for (value, text) in [
+            (Held::Number(number), format!("{number}")),
+            (Held::Padded(number), format!("{number:03}")),
+            (Held::Seconds(number), format!("{}.{:03}", number / 1000, number % 1000)),
+        ] {
+            for format in &formats {
+                let expected = render(format, &[text.as_bytes()]);
+                let mut exact = vec![0; expected.len()];
+                assert_eq!(format.render(&Only(value), &mut exact[1..]), None, "{text}");
+                assert_eq!(format.render(&Only(value), &mut exact), Some(expected.len()), "{text}");
+                assert_eq!(exact, expected, "{text}");
+            }
+        }
+    }
 }

@@ -6,9 +6,8 @@ use std::borrow::Cow;
 use std::fmt::Write;
 
 use ngx_kafka_client::{Delivery, Failure, Reason};
-use ngx_kafka_render::quote_json;
+use ngx_kafka_render::{Value, quote_json};
 
-use crate::logging::computed;
 use crate::nginx::http::{Request, Response, Verdict};
 
 const JSON: &str = "application/json";
@@ -95,7 +94,7 @@ pub fn forget_earlier(request: &Request) {
 pub fn queued(request: &Request, style: Style, topic: &[u8], records: usize) -> Verdict {
     succeed(request, style, 202, |out| {
         let mut digits = [0; _];
-        let records = as_text(computed::number(records as u64, 1, &mut digits));
+        let records = as_text(Value::Number(records as u64).text(&mut digits).unwrap_or_default());
         out.extend(["{\"topic\":\"", as_text(topic), "\",\"queued\":", records, "}\n"]);
     })
 }

@@ -2,7 +2,7 @@
 
 use ngx::ffi::{self, ngx_http_request_t, ngx_int_t, ngx_variable_value_t};
 use ngx::http::{HttpModuleMainConf, NgxHttpCoreModule};
-use ngx_kafka_render::Scratch;
+use ngx_kafka_render::{Scratch, Value};
 
 use super::Request;
 use super::module::module;
@@ -12,7 +12,7 @@ use crate::nginx::{Conf, ConfError, Known, VariableIndex, guard, modules, variab
 /// A variable of ours, evaluated at each use.
 pub struct Definition {
     pub name: &'static str,
-    pub get: for<'a> fn(&'a Request, &'a mut Scratch) -> Option<&'a [u8]>,
+    pub get: for<'a> fn(&'a Request, &'a mut Scratch) -> Value<'a>,
 }
 
 impl Conf {
@@ -62,6 +62,8 @@ unsafe extern "C" fn on_get(
     // SAFETY: `register` stored a static definition; nginx passes a live request and a value.
     guard(ffi::NGX_ERROR as _, || unsafe {
         let definition = &*std::ptr::with_exposed_provenance::<Definition>(data);
-        variables::fill(value, (*request).pool, (definition.get)(&Request(request), &mut [0; _]))
+        let (wrapped, [mut scratch, mut digits]) = (Request(request), [[0; _]; 2]);
+        let text = (definition.get)(&wrapped, &mut scratch).text(&mut digits);
+        variables::fill(value, (*request).pool, text)
     })
 }

@@ -8,7 +8,7 @@ use ngx::ffi::{
 };
 
 use super::module::{core_conf, module};
-use crate::logging::computed;
+use crate::logging::utc_time;
 use crate::nginx::conf::borrowed;
 use crate::nginx::{Conf, ConfError, Known, VariableIndex, clock, guard, modules, variables};
 
@@ -111,7 +111,7 @@ unsafe extern "C" fn on_get_time(
         variables::fill(
             value,
             (*(*session).connection).pool,
-            Some(computed::utc_time(clock::wall(), &mut [0; _])),
+            Some(utc_time(clock::wall(), &mut [0; _])),
         )
     })
 }

@@ -22,11 +22,11 @@ impl Escape {
         match self {
             Self::Default => match put_plain::<b'~'>(value, out)? {
                 [] => Some(()),
-                rest => put_escaped::<b'~'>(rest, out, put_hex_escape),
+                rest => out.aside(|out| put_escaped::<b'~'>(rest, out, put_hex_escape)),
             },
             Self::Json => match put_plain::<0xff>(value, out)? {
                 [] => Some(()),
-                rest => put_escaped::<0xff>(rest, out, put_json_escape),
+                rest => out.aside(|out| put_escaped::<0xff>(rest, out, put_json_escape)),
             },
             Self::None => out.put(value),
         }
@@ -37,8 +37,7 @@ impl Escape {
 pub fn quote_json(value: &[u8]) -> String {
     // No byte takes more than `\u0000`.
     let mut buffer = vec![0; 6 * value.len() + 2];
-    let mut out = Output::new(&mut buffer);
-    let len = put_json_string(value, &mut out).map_or(0, |()| out.len());
+    let len = Output::fill(&mut buffer, |out| put_json_string(value, out)).unwrap_or(0);
     String::from_utf8_lossy(&buffer[..len]).into()
 }
 
@@ -48,7 +47,7 @@ pub(crate) fn put_json_string(value: &[u8], out: &mut Output) -> Option<()> {
     out.put(b"\"")?;
     let rest = put_plain::<0x7f>(value, out)?;
     if !rest.is_empty() {
-        put_repaired(rest, out)?;
+        out.aside(|out| put_repaired(rest, out))?;
     }
     out.put(b"\"")
 }
@@ -67,9 +66,10 @@ fn put_repaired(value: &[u8], out: &mut Output) -> Option<()> {
 /// Writes up to the first byte that needs escaping, and returns the value from there on.
 #[inline(always)]
 fn put_plain<'v, const LAST: u8>(value: &'v [u8], out: &mut Output) -> Option<&'v [u8]> {
-    let len = copy_plain::<LAST>(value, out.spare(value.len())?);
-    out.advance(len);
-    value.get(len..)
+    match copy_plain::<LAST>(value, out.spare(value.len())?) {
+        None => out.advance(value.len()).map(|()| &[][..]),
+        Some(special) => out.advance(special).and(value.get(special..)),
+    }
 }
 
 #[inline(never)]

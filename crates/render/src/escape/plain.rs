@@ -8,11 +8,12 @@ pub(super) fn is_plain<const LAST: u8>(byte: u8) -> bool {
     (b' '..=LAST).contains(&byte) && byte != b'"' && byte != b'\\'
 }
 
-/// Copies at least the plain start of `from` and returns its length. `to` is as long as `from`.
+/// Copies at least the plain start of `from`, and returns where it ends unless that is the end.
+/// `to` is as long as `from`.
 ///
 /// Ends are covered by overlapping blocks, so nothing outside either slice is touched.
 #[inline(always)]
-pub(super) fn copy_plain<const LAST: u8>(from: &[u8], to: &mut [u8]) -> usize {
+pub(super) fn copy_plain<const LAST: u8>(from: &[u8], to: &mut [u8]) -> Option<usize> {
     let to = &mut to[..from.len()];
     match from.len() {
         16.. => copy_blocks::<LAST>(from, to),
@@ -23,46 +24,49 @@ pub(super) fn copy_plain<const LAST: u8>(from: &[u8], to: &mut [u8]) -> usize {
 }
 
 #[inline(always)]
-fn copy_blocks<const LAST: u8>(from: &[u8], to: &mut [u8]) -> usize {
-    let blocks = from.as_chunks::<16>().0.iter().zip(to.as_chunks_mut::<16>().0);
-    for (index, (block, target)) in blocks.enumerate() {
-        *target = *block;
-        if let Some(at) = first_special::<LAST>(*block) {
-            return index * 16 + at;
+fn copy_blocks<const LAST: u8>(from: &[u8], to: &mut [u8]) -> Option<usize> {
+    let mut copy = |start: usize| {
+        let block = *from[start..].first_chunk()?;
+        *to[start..].first_chunk_mut()? = block;
+        first_special::<LAST>(block).map(|at| start + at)
+    };
+    let (mut start, last) = (0, from.len() - 16);
+    while start < last {
+        if let special @ Some(_) = copy(start) {
+            return special;
         }
+        start += 16;
     }
-    let start = from.len() - 16;
-    let mut block = [0; 16];
-    block.copy_from_slice(&from[start..]);
-    to[start..].copy_from_slice(&block);
-    start + first_special::<LAST>(block).unwrap_or(16)
+    copy(last)
 }
 
 /// For `N` to `2 * N` bytes: the first and the last `N` make one block.
 #[inline(always)]
-fn copy_ends<const LAST: u8, const N: usize>(from: &[u8], to: &mut [u8]) -> usize {
+fn copy_ends<const LAST: u8, const N: usize>(from: &[u8], to: &mut [u8]) -> Option<usize> {
     let start = from.len() - N;
     to[..N].copy_from_slice(&from[..N]);
     to[start..].copy_from_slice(&from[start..]);
     let mut block = [b' '; 16];
     block[..N].copy_from_slice(&from[..N]);
     block[N..2 * N].copy_from_slice(&from[start..]);
-    match first_special::<LAST>(block) {
-        None => from.len(),
-        Some(at) if at < N => at,
-        Some(at) => start + at - N,
-    }
+    // Rare in so short a value, so the place is found the slow way.
+    first_special::<LAST>(block).and_then(|_| find_special::<LAST>(from))
+}
+
+#[cold]
+fn find_special<const LAST: u8>(bytes: &[u8]) -> Option<usize> {
+    bytes.iter().position(|&byte| !is_plain::<LAST>(byte))
 }
 
 #[inline(always)]
-fn copy_bytes<const LAST: u8>(from: &[u8], to: &mut [u8]) -> usize {
+fn copy_bytes<const LAST: u8>(from: &[u8], to: &mut [u8]) -> Option<usize> {
     for (at, (&byte, target)) in from.iter().zip(to).enumerate() {
         if !is_plain::<LAST>(byte) {
-            return at;
+            return Some(at);
         }
         *target = byte;
     }
-    from.len()
+    None
 }
 
 #[cfg(test)]
@@ -76,8 +80,9 @@ mod tests {
                     let mut from: Vec<u8> = (b'a'..=b'z').cycle().take(len).collect();
                     from[at] = byte;
                     let (mut fast, mut simple) = (vec![0; len], vec![0; len]);
-                    let plain = copy_bytes::<LAST>(&from, &mut simple);
-                    assert_eq!(copy_plain::<LAST>(&from, &mut fast), plain, "{from:?}");
+                    let special = copy_bytes::<LAST>(&from, &mut simple);
+                    assert_eq!(copy_plain::<LAST>(&from, &mut fast), special, "{from:?}");
+                    let plain = special.unwrap_or(len);
                     assert_eq!(fast[..plain], simple[..plain]);
                 }
             }

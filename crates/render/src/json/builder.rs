@@ -2,9 +2,9 @@
 
 use super::value::Encoding;
 use super::{Field, FieldType, Object, Source};
-use crate::escape::put_json_string;
+use crate::escape::quote_json;
 use crate::format::Kind;
-use crate::output::{Literal, Output};
+use crate::output::Literal;
 use crate::{Format, Template};
 
 /// With the deepest `json` value inside, a record stays within the 100 levels that the strictest
@@ -74,7 +74,7 @@ impl<V: Copy> JsonBuilder<V> {
             if index > 0 {
                 text.push(b',');
             }
-            text.extend(quoted(&name));
+            text.extend(quote_json(name.as_bytes()).into_bytes());
             text.push(b':');
             match member {
                 Member::Object(object) => object.flatten(fields, text),
@@ -108,13 +108,4 @@ fn split_path(name: &[u8]) -> Result<Vec<String>, String> {
         return Err(format!("at most {MAX_NESTING} levels are allowed"));
     }
     Ok(path)
-}
-
-fn quoted(name: &str) -> Vec<u8> {
-    let mut buffer = vec![0; name.len() * r"\u0000".len() + 2];
-    let mut out = Output::new(&mut buffer);
-    put_json_string(name.as_bytes(), &mut out).expect("the buffer fits the longest escapes");
-    let len = out.len();
-    buffer.truncate(len);
-    buffer
 }

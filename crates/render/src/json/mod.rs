@@ -32,18 +32,22 @@ enum Source<V> {
 }
 
 impl<V: Copy> Object<V> {
+    #[inline(never)]
+    pub fn render(&self, variables: &impl Variables<V>, buffer: &mut [u8]) -> Option<usize> {
+        Output::fill(buffer, |out| self.put(variables, out))
+    }
+
     #[inline(always)]
-    pub fn put(&self, variables: &impl Variables<V>, out: &mut Output) -> Option<()> {
+    fn put(&self, variables: &impl Variables<V>, out: &mut Output) -> Option<()> {
         let mut scratch = [0; _];
         for Field { before, source, encoding } in &self.fields {
             out.put_literal(before)?;
             match source {
-                Source::Variable(variable) => match variables.get(*variable, &mut scratch) {
-                    Some(value) => encoding.put(value, out)?,
-                    None => out.put(b"null")?,
-                },
-                Source::Text(text) => put_joined(text, encoding, variables, out)?,
-            }
+                Source::Variable(variable) => {
+                    encoding.put(variables.get(*variable, &mut scratch), out)
+                }
+                Source::Text(text) => out.aside(|out| put_joined(text, encoding, variables, out)),
+            }?;
         }
         out.put_literal(&self.end)
     }
@@ -56,8 +60,9 @@ fn put_joined<V: Copy>(
     variables: &impl Variables<V>,
     out: &mut Output,
 ) -> Option<()> {
-    let start = out.len();
     let stop = (encoding.field_type == FieldType::NoQuery).then_some(b'?');
-    text.put_prefix(variables, encoding.bytes_needed(), stop, out)?;
-    out.rewrite(start, |value, out| encoding.put(value, out))
+    out.put_encoded(
+        |out| text.put_prefix(variables, encoding.bytes_needed(), stop, out),
+        |value, out| encoding.put_any(value, out),
+    )
 }

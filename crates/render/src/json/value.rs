@@ -5,6 +5,7 @@ use base64::Engine;
 use super::{number, validate};
 use crate::escape::put_json_string;
 use crate::output::Output;
+use crate::{Value, digits};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FieldType {
@@ -33,15 +34,26 @@ impl Encoding {
     }
 
     #[inline(always)]
-    pub fn put(&self, value: &[u8], out: &mut Output) -> Option<()> {
-        match self.field_type {
-            FieldType::String if value.len() <= self.max => put_json_string(value, out),
-            _ => self.put_any(value, out),
+    pub fn put(&self, value: Value, out: &mut Output) -> Option<()> {
+        let is = |field_type| self.field_type == field_type;
+        let is_any_number = is(FieldType::Number) && self.max == usize::MAX;
+        match value {
+            Value::Unset => out.put(b"null"),
+            Value::Text(text) | Value::Plain(text)
+                if is(FieldType::String) && text.len() <= self.max =>
+            {
+                put_json_string(text, out)
+            }
+            Value::Number(number) | Value::Padded(number) if is_any_number => {
+                digits::put_number(number, out)
+            }
+            Value::Seconds(millis) if is_any_number => digits::put_thousandths(millis, out),
+            _ => out.aside(|out| self.put_any(value.text(&mut [0; _])?, out)),
         }
     }
 
     /// A cut never turns one number into another: it gives `null`, fewer elements or a string.
-    fn put_any(&self, value: &[u8], out: &mut Output) -> Option<()> {
+    pub fn put_any(&self, value: &[u8], out: &mut Output) -> Option<()> {
         let whole = value.len() <= self.max;
         match self.field_type {
             FieldType::Number if whole => number::put(value, out),
@@ -81,6 +93,6 @@ fn put_base64(value: &[u8], out: &mut Output) -> Option<()> {
     out.put(b"\"")?;
     let len = base64::encoded_len(value.len(), true)?;
     base64::engine::general_purpose::STANDARD.encode_slice(value, out.spare(len)?).ok()?;
-    out.advance(len);
+    out.advance(len)?;
     out.put(b"\"")
 }
