@@ -220,8 +220,7 @@ impl State {
 impl Listener for Sender {
     fn receipt(&self, receipt: Receipt) {
         let state = &mut *self.state.borrow_mut();
-        let round =
-            state.driver.upgrade().map_or(state.round, |it| it.change(|producer| producer.round()));
+        let round = state.driver.upgrade().map_or(state.round, |it| it.round());
         state.buffered(round);
         state.pending -= receipt.records;
         state.lingering = state.lingering.min(state.pending);

@@ -103,6 +103,7 @@ impl Driver {
         result
     }
 
+    /// Publishes the counts afterwards.
     pub fn change<T>(&self, change: impl FnOnce(&mut Producer) -> T) -> T {
         self.pump.change(|producer| {
             let result = change(producer);
@@ -117,13 +118,18 @@ impl Driver {
         if may_shrink { producer.capacity() } else { producer.max_record() }
     }
 
+    /// As [`Producer::round`].
+    pub fn round(&self) -> u64 {
+        self.pump.client().round()
+    }
+
     pub fn name(&self) -> &str {
         self.pump.name()
     }
 
     /// Ends the linger, and signals the listener once the records that wait now have left the ring.
     pub fn flush(&self, listener: u32) {
-        self.change(|producer| {
+        self.pump.change(|producer| {
             producer.flush_at(0);
             self.flushes.borrow_mut().push((producer.next_serial(), listener));
         });
@@ -207,10 +213,10 @@ impl Driver {
     }
 
     fn tell_listeners(&self) {
-        while let Some(outcome) = self.change(Producer::poll_outcome) {
+        while let Some(outcome) = self.pump.change(Producer::poll_outcome) {
             listeners::tell(outcome.sender, |listener| listener.outcome(outcome));
         }
-        while let Some(receipt) = self.change(Producer::poll_receipt) {
+        while let Some(receipt) = self.pump.change(Producer::poll_receipt) {
             listeners::tell(receipt.sender, |listener| listener.receipt(receipt));
         }
         if !self.flushes.borrow().is_empty() {

@@ -30,7 +30,13 @@ impl Link {
     }
 
     /// Tells the client what has happened. Returns the link unless it has ended.
-    pub fn receive(self, id: ConnectionId, client: &mut dyn Client, now: Millis) -> Option<Self> {
+    pub fn receive(
+        self,
+        id: ConnectionId,
+        client: &mut dyn Client,
+        buffer: &mut [u8],
+        now: Millis,
+    ) -> Option<Self> {
         match self {
             Self::Resolving(lookup) => {
                 let Some(answer) = lookup.answer() else { return Some(Self::Resolving(lookup)) };
@@ -44,7 +50,7 @@ impl Link {
                 if let Some((context, host)) = tls {
                     survive(socket.start_tls(&context, &host), id, client, now)?;
                 }
-                Self::Securing(socket).receive(id, client, now)
+                Self::Securing(socket).receive(id, client, buffer, now)
             }
             Self::Securing(mut socket) => {
                 if !survive(socket.shake_hands(), id, client, now)? {
@@ -54,7 +60,7 @@ impl Link {
                 Some(Self::Open(socket))
             }
             Self::Open(mut socket) => {
-                let result = read(&mut socket, id, client, now);
+                let result = read(&mut socket, id, client, buffer, now);
                 survive(result, id, client, now).map(|()| Self::Open(socket))
             }
         }
@@ -82,14 +88,14 @@ fn read(
     socket: &mut Socket,
     id: ConnectionId,
     client: &mut dyn Client,
+    buffer: &mut [u8],
     now: Millis,
 ) -> io::Result<()> {
     for _ in 0..MAX_READS {
         if !socket.is_readable() {
             break;
         }
-        let mut buffer = [0; 4096];
-        match socket.read(&mut buffer) {
+        match socket.read(buffer) {
             Ok(len) => client.handle(id, Event::Received(&buffer[..len]), now),
             Err(error) if error.kind() == ErrorKind::WouldBlock => break,
             Err(error) => return Err(error),

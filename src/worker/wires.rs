@@ -15,6 +15,8 @@ use crate::nginx::{Callback, Ringer, Socket, tls};
 
 pub struct Wires {
     links: BTreeMap<ConnectionId, Link>,
+    /// For one read.
+    buffer: Vec<u8>,
     dns: Dns,
     tls: Option<Rc<tls::Context>>,
     token_file: Option<PathBuf>,
@@ -33,7 +35,16 @@ impl Wires {
             Some(resolver) => Dns::nginx(resolver, cluster.client.connect_timeout, wake),
         };
         let (tls, token_file) = (cluster.tls.clone(), cluster.token_file.clone());
-        Self { links: BTreeMap::new(), dns, tls, token_file, token: None, ringer, on_event }
+        Self {
+            links: BTreeMap::new(),
+            buffer: vec![0; 4096],
+            dns,
+            tls,
+            token_file,
+            token: None,
+            ringer,
+            on_event,
+        }
     }
 
     /// What arrived goes in, the client advances, and what it has to say goes out. Returns when
@@ -76,7 +87,10 @@ impl Wires {
 
     fn receive(&mut self, client: &mut dyn Client, now: Millis) {
         for id in self.links.keys().copied().collect::<Vec<_>>() {
-            let link = self.links.remove(&id).and_then(|link| link.receive(id, client, now));
+            let link = self
+                .links
+                .remove(&id)
+                .and_then(|link| link.receive(id, client, &mut self.buffer, now));
             self.links.extend(link.map(|link| (id, link)));
         }
         if let Some((errand, waiting)) = self.token.take_if(|(it, _)| it.answer().is_some())

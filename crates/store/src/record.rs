@@ -101,7 +101,7 @@ impl<'a> Record<'a> {
         let record = Record { fixed, parts };
         let lengths =
             [field::KEY_LEN, field::VALUE_LEN].map(|at| record.optional(at).unwrap_or(0) as usize);
-        usize::from(fixed[field::TOPIC_LEN]) + lengths[0] + lengths[1] <= parts.len()
+        record.topic_len() + lengths[0] + lengths[1] <= parts.len()
             && record.headers().count() == record.header_count().into()
     }
 
@@ -135,7 +135,12 @@ impl<'a> Record<'a> {
 
     #[inline]
     pub fn has(&self, any_of: u8) -> bool {
-        self.fixed[field::FLAGS] & any_of != 0
+        self.flags() & any_of != 0
+    }
+
+    #[inline]
+    pub fn flags(&self) -> u8 {
+        self.fixed[field::FLAGS]
     }
 
     #[inline]
@@ -145,17 +150,17 @@ impl<'a> Record<'a> {
 
     #[inline]
     pub fn topic(&self) -> &'a [u8] {
-        &self.parts[..self.fixed[field::TOPIC_LEN].into()]
+        &self.parts[..self.topic_len()]
     }
 
     #[inline]
     pub fn key(&self) -> Option<&'a [u8]> {
-        self.split().0
+        self.optional(field::KEY_LEN).map(|len| &self.after_topic()[..len as usize])
     }
 
     #[inline]
     pub fn value(&self) -> Option<&'a [u8]> {
-        self.split().1
+        self.optional(field::VALUE_LEN).map(|len| &self.after_key()[..len as usize])
     }
 
     #[inline]
@@ -166,7 +171,7 @@ impl<'a> Record<'a> {
     /// Names with their values.
     #[inline]
     pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
-        let mut rest = self.split().2;
+        let mut rest = &self.after_key()[self.value().map_or(0, <[u8]>::len)..];
         let mut take = move || {
             let (len, after) = rest.split_first_chunk()?;
             let (bytes, after) = after.split_at_checked(u32::from_ne_bytes(*len) as usize)?;
@@ -182,10 +187,18 @@ impl<'a> Record<'a> {
     }
 
     #[inline]
-    fn split(&self) -> (Option<&'a [u8]>, Option<&'a [u8]>, &'a [u8]) {
-        let mut rest = &self.parts[self.fixed[field::TOPIC_LEN].into()..];
-        let mut take = |at| self.optional(at).and_then(|len| rest.split_off(..len as usize));
-        (take(field::KEY_LEN), take(field::VALUE_LEN), rest)
+    fn topic_len(&self) -> usize {
+        self.fixed[field::TOPIC_LEN].into()
+    }
+
+    #[inline]
+    fn after_topic(&self) -> &'a [u8] {
+        &self.parts[self.topic_len()..]
+    }
+
+    #[inline]
+    fn after_key(&self) -> &'a [u8] {
+        &self.after_topic()[self.optional(field::KEY_LEN).unwrap_or(0) as usize..]
     }
 
     #[inline]
@@ -195,19 +208,20 @@ impl<'a> Record<'a> {
 
     #[inline]
     fn read<const N: usize>(&self, at: usize) -> [u8; N] {
-        std::array::from_fn(|index| self.fixed[at + index])
+        *self.fixed[at..].first_chunk().expect("a field lies in the fixed header")
     }
 }
 
 /// About the [`Record::size`] that a record would have. `None` if that takes rendering it, and
 /// `scratch` is too short.
+#[inline(never)]
 pub fn measure(envelope: &Envelope, content: &impl Content, scratch: &mut [u8]) -> Option<usize> {
     let known = content.known_size().map(|size| RECORD_OVERHEAD + envelope.topic.len() + size);
     known.or_else(|| write(scratch, 0, envelope, content).ok())
 }
 
 /// Writes all but the first four fields, which are the ring's, and returns the length.
-#[inline]
+#[inline(always)]
 pub(crate) fn write(
     out: &mut [u8],
     serial: u64,

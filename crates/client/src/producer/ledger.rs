@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use ngx_kafka_store::{Backlog, Record, flag};
+use ngx_kafka_store::{Backlog, QueueId, Record, Ring, flag};
 
 use crate::report::{Drops, Notices};
 use crate::wake::Wake;
@@ -22,6 +22,13 @@ pub struct Delivery {
     pub partition: u32,
     /// Unknown with `acks 0`, and from some brokers after a retry.
     pub offset: Option<i64>,
+}
+
+impl Delivery {
+    /// Of the record that many after it in its batch.
+    fn plus(self, records: usize) -> Self {
+        Self { offset: self.offset.and_then(|it| it.checked_add(records as i64)), ..self }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -81,9 +88,20 @@ pub(super) struct Ledger {
     pub replayed: VecDeque<(u32, Backlog)>,
     /// From the monotonic clock to milliseconds since the Unix epoch.
     pub wall_offset: i64,
-    /// Where the last delivery's duration fell. The next of its batch is seldom elsewhere.
-    bucket: usize,
     drops: Drops,
+}
+
+/// Records with one of these flags differ in more than a [`Run`] compares.
+const ONE_BY_ONE: u8 = flag::AWAITED | flag::BORROWED | flag::CARRIED;
+
+/// Neighbours in a batch that are delivered alike, and so are accounted for together.
+#[derive(Default)]
+struct Run {
+    /// Their sender, flags and age.
+    likeness: Option<(u32, u8, Millis)>,
+    start: usize,
+    duration: Millis,
+    receipt: Option<usize>,
 }
 
 impl Ledger {
@@ -92,25 +110,26 @@ impl Ledger {
         self.open_from = self.receipts.len();
     }
 
-    #[inline]
-    pub fn delivered(&mut self, record: &Record, now: Millis, delivery: impl FnOnce() -> Delivery) {
-        self.stats.delivered += 1;
-        self.note_duration(record, now);
-        if record.sender() == 0 {
-            return;
-        }
-        if record.has(flag::BORROWED) {
-            self.give_back(record);
-        } else if record.has(flag::AWAITED) {
-            let (sender, serial) = (record.sender(), record.serial());
-            self.outcomes.push_back(Outcome { sender, serial, result: Ok(delivery()) });
-        } else {
-            let Delivery { partition, offset } = delivery();
-            let fate = || Fate::Delivered { last_offset: None };
-            if let Fate::Delivered { last_offset } = self.fate_of(record, Some(partition), fate) {
-                *last_offset = offset;
+    /// Settles the first `count` records of `queue`. `first` is where the first of them went.
+    pub fn deliver(
+        &mut self,
+        ring: &mut Ring,
+        queue: QueueId,
+        count: usize,
+        first: Delivery,
+        now: Millis,
+    ) {
+        let (mut run, count) = (Run::default(), count.min(ring.backlog(queue).records));
+        ring.settle(queue, count, |position, record| {
+            let likeness = (record.sender(), record.flags(), record.age(now));
+            if run.likeness != Some(likeness) {
+                self.end_run(&run, position, first);
+                run = self.start_run(record, position, first, now);
+                run.likeness = Some(likeness).filter(|_| !record.has(ONE_BY_ONE));
             }
-        }
+            true
+        });
+        self.end_run(&run, count, first);
     }
 
     pub fn failed(
@@ -197,17 +216,32 @@ impl Ledger {
         self.drops.log(&self.stats, notices, wake, now);
     }
 
-    #[inline]
-    fn note_duration(&mut self, record: &Record, now: Millis) {
-        let duration = (now as i64 + self.wall_offset - self.wall_time(record, now)) as Millis;
-        let bound = |bucket: usize| DURATION_BOUNDS.get(bucket).copied();
-        if bound(self.bucket).is_some_and(|it| duration > it)
-            || bound(self.bucket.wrapping_sub(1)).is_some_and(|it| duration <= it)
-        {
-            self.bucket = DURATION_BOUNDS.partition_point(|&bound| bound < duration);
+    #[inline(never)]
+    fn start_run(&mut self, record: Record, start: usize, first: Delivery, now: Millis) -> Run {
+        let (sender, mut receipt) = (record.sender(), None);
+        if sender != 0 && record.has(flag::BORROWED) {
+            self.give_back(&record);
+        } else if sender != 0 && record.has(flag::AWAITED) {
+            let result = Ok(first.plus(start));
+            self.outcomes.push_back(Outcome { sender, serial: record.serial(), result });
+        } else if sender != 0 {
+            let fate = || Fate::Delivered { last_offset: None };
+            receipt = Some(self.receipt_for(&record, Some(first.partition), fate));
         }
-        self.stats.durations[self.bucket] += 1;
-        self.stats.duration_sum = self.stats.duration_sum.wrapping_add(duration);
+        let duration = (now as i64 + self.wall_offset - self.wall_time(&record, now)) as Millis;
+        Run { likeness: None, start, duration, receipt }
+    }
+
+    #[inline(never)]
+    fn end_run(&mut self, run: &Run, end: usize, first: Delivery) {
+        let (stats, records) = (&mut self.stats, (end - run.start) as u64);
+        stats.delivered += records;
+        stats.durations[DURATION_BOUNDS.partition_point(|&bound| bound < run.duration)] += records;
+        stats.duration_sum = stats.duration_sum.wrapping_add(run.duration.wrapping_mul(records));
+        if let Some(receipt) = run.receipt.map(|at| &mut self.receipts[at]) {
+            receipt.records += end - run.start;
+            receipt.fate = Fate::Delivered { last_offset: first.plus(end - 1).offset };
+        }
     }
 
     fn give_back(&mut self, record: &Record) {
@@ -216,21 +250,29 @@ impl Ledger {
     }
 
     /// Adds the record to its sender's receipt.
-    #[inline]
     fn fate_of(
         &mut self,
         record: &Record,
         partition: Option<u32>,
         new: impl FnOnce() -> Fate,
     ) -> &mut Fate {
-        let (sender, mut open) = (record.sender(), self.open_from..self.receipts.len());
-        let at = open.rfind(|&at| self.receipts[at].sender == sender).unwrap_or_else(|| {
-            let topic = record.topic().into();
-            self.receipts.push_back(Receipt { sender, topic, partition, records: 0, fate: new() });
-            self.receipts.len() - 1
-        });
+        let at = self.receipt_for(record, partition, new);
         let receipt = &mut self.receipts[at];
         receipt.records += 1;
         &mut receipt.fate
+    }
+
+    fn receipt_for(
+        &mut self,
+        record: &Record,
+        partition: Option<u32>,
+        new: impl FnOnce() -> Fate,
+    ) -> usize {
+        let (sender, mut open) = (record.sender(), self.open_from..self.receipts.len());
+        open.rfind(|&at| self.receipts[at].sender == sender).unwrap_or_else(|| {
+            let topic = record.topic().into();
+            self.receipts.push_back(Receipt { sender, topic, partition, records: 0, fate: new() });
+            self.receipts.len() - 1
+        })
     }
 }

@@ -47,7 +47,7 @@ impl Producer {
     }
 
     /// `None` when the record must wait among the topic's unassigned ones.
-    #[inline]
+    #[inline(always)]
     pub(super) fn route_new(&mut self, topic: TopicId, wish: Wish, now: Millis) -> Option<u32> {
         if self.ring.backlog(self.topics[topic].unassigned).records > 0 {
             return None;
@@ -56,7 +56,7 @@ impl Producer {
     }
 
     /// The queue for a record about to be committed, whose arrival will now be noticed.
-    #[inline]
+    #[inline(always)]
     pub(super) fn expect_record(&mut self, topic: TopicId, target: Option<u32>) -> QueueId {
         let Some(index) = target else {
             let queue = self.topics[topic].unassigned;
@@ -131,7 +131,7 @@ impl Producer {
         false
     }
 
-    #[inline]
+    #[inline(always)]
     fn route(&mut self, topic: TopicId, wish: Wish, now: Millis) -> Option<u32> {
         let state = &self.topics[topic];
         let count = state.partition_count;

@@ -192,13 +192,8 @@ impl Producer {
                 true
             });
         } else {
-            self.ring.settle(queue, records, |position, record| {
-                self.ledger.delivered(&record, now, || Delivery {
-                    partition: id.index,
-                    offset: base_offset.and_then(|base| base.checked_add(position as i64)),
-                });
-                true
-            });
+            let first = Delivery { partition: id.index, offset: base_offset };
+            self.ledger.deliver(&mut self.ring, queue, records, first, now);
         }
 
         // With sequence numbers, taking these proves that a longer attempt before was not taken.

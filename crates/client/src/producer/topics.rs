@@ -105,13 +105,18 @@ pub(super) struct Partition {
 }
 
 impl Topics {
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, name: &[u8]) -> Option<TopicId> {
         let last = self.slots.get(self.last_found.get()).and_then(Option::as_ref);
         if last.is_none_or(|topic| topic.name.as_bytes() != name) {
-            self.last_found.set(self.by_name.get(name)?.0);
+            return self.look_up(name);
         }
         Some(TopicId(self.last_found.get()))
+    }
+
+    #[inline(never)]
+    fn look_up(&self, name: &[u8]) -> Option<TopicId> {
+        self.by_name.get(name).copied().inspect(|id| self.last_found.set(id.0))
     }
 
     pub fn has(&self, id: TopicId) -> bool {

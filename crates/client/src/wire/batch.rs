@@ -5,7 +5,7 @@
 
 use ngx_kafka_store::Record;
 
-use super::writer::{put_varint, varint_len};
+use super::record;
 use crate::Codec;
 
 pub const HEADER_LEN: usize = 61;
@@ -21,7 +21,6 @@ pub(crate) struct Sequence {
     pub first: i32,
 }
 
-#[derive(Default)]
 pub(crate) struct Header {
     count: i32,
     first_timestamp: i64,
@@ -32,18 +31,18 @@ pub(crate) struct Header {
 
 impl Header {
     /// Appends `records` to `out` and returns a header that describes them.
+    #[inline(never)]
     pub fn encode<'a>(records: impl Iterator<Item = Record<'a>>, out: &mut Vec<u8>) -> Self {
-        let mut header = Self { max_timestamp: i64::MIN, ..Self::default() };
+        let (mut count, mut first_timestamp, mut max_timestamp) = (0, 0, i64::MIN);
         for record in records {
-            if header.count == 0 {
-                header.first_timestamp = record.timestamp();
+            if count == 0 {
+                first_timestamp = record.timestamp();
             }
-            header.max_timestamp = header.max_timestamp.max(record.timestamp());
-            let time_delta = record.timestamp().wrapping_sub(header.first_timestamp);
-            put_record(&record, zigzag(time_delta), zigzag(header.count.into()), out);
-            header.count += 1;
+            max_timestamp = max_timestamp.max(record.timestamp());
+            record::put(record, record.timestamp().wrapping_sub(first_timestamp), count, out);
+            count += 1;
         }
-        header
+        Self { count: count as i32, first_timestamp, max_timestamp, codec: None, sequence: None }
     }
 
     /// Fills in the first [`HEADER_LEN`] bytes of `batch`, whose records follow them.
@@ -75,86 +74,8 @@ impl Header {
     }
 }
 
-#[inline(always)]
-fn put_record(record: &Record, time_delta: u64, offset_delta: u64, out: &mut Vec<u8>) {
-    let (key, value) = (record.key(), record.value());
-    let header_count = zigzag(record.header_count().into());
-    let mut len = 1 + varint_len(time_delta) + varint_len(offset_delta);
-    len += bytes_len(key) + bytes_len(value) + varint_len(header_count);
-    for (name, value) in record.headers() {
-        len += bytes_len(Some(name)) + bytes_len(Some(value));
-    }
-
-    let attributes = 0;
-    put_varints(out, [zigzag(len as i64), attributes, time_delta, offset_delta, length(key)]);
-    if let Some(key @ [_, ..]) = key {
-        out.extend_from_slice(key);
-    }
-    put_varints(out, [length(value)]);
-    out.extend_from_slice(value.unwrap_or_default());
-    put_varint(out, header_count);
-    for (name, value) in record.headers() {
-        put_bytes(out, name);
-        put_bytes(out, value);
-    }
-}
-
-#[inline(always)]
-fn bytes_len(bytes: Option<&[u8]>) -> usize {
-    varint_len(length(bytes)) + bytes.map_or(0, <[u8]>::len)
-}
-
-/// As a varint's value. Null has length -1.
-#[inline(always)]
-fn length(bytes: Option<&[u8]>) -> u64 {
-    bytes.map_or(zigzag(-1), |bytes| 2 * bytes.len() as u64)
-}
-
-/// With one check of the capacity for them all. They take at most 32 bytes.
-#[inline(always)]
-fn put_varints<const N: usize>(out: &mut Vec<u8>, values: [u64; N]) {
-    const ROOM: usize = 32;
-    let (start, mut len) = (out.len(), 0);
-    out.extend_from_slice(&[0; ROOM]);
-    let room = &mut out[start..start + ROOM];
-    for mut value in values {
-        while value >= 0x80 {
-            room[len % ROOM] = value as u8 | 0x80;
-            (value, len) = (value >> 7, len + 1);
-        }
-        room[len % ROOM] = value as u8;
-        len += 1;
-    }
-    out.truncate(start + len);
-}
-
-#[inline(always)]
-fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
-    put_varint(out, length(Some(bytes)));
-    out.extend_from_slice(bytes);
-}
-
-#[inline(always)]
-fn zigzag(value: i64) -> u64 {
-    ((value << 1) ^ (value >> 63)) as u64
-}
-
 #[cfg(test)]
 mod tests {
-    use super::*;
-
-    #[test]
-    fn varints_put_together_are_as_put_one_by_one() {
-        let mut rng = ngx_kafka_testkit::seeded();
-        for _ in 0..10_000 {
-            let values = [32, 1, 64, 32, 32].map(|bits| rng.u64(..) >> rng.u32(64 - bits..64));
-            let (mut together, mut singly) = (vec![7], vec![7]);
-            put_varints(&mut together, values);
-            values.into_iter().for_each(|value| put_varint(&mut singly, value));
-            assert_eq!(together, singly, "{values:?}");
-        }
-    }
-
     fn crc32c_by_bits(bytes: &[u8]) -> u32 {
         let step = |crc: u32, _| (crc >> 1) ^ if crc & 1 == 1 { 0x82f6_3b78 } else { 0 };
         !bytes.iter().fold(!0, |crc, &byte| (0..8).fold(crc ^ u32::from(byte), step))

@@ -11,6 +11,7 @@ pub mod list_offsets;
 pub mod metadata;
 pub mod produce;
 mod reader;
+mod record;
 pub mod sasl;
 mod writer;
 

@@ -216,7 +216,7 @@ impl Ring {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn publish(&mut self, at: usize, size: usize) {
         self.memory.publish(at + size, END);
         self.memory.publish(at, size as u32 | LIVE);

@@ -179,14 +179,14 @@ impl Ring {
         mut settles: impl FnMut(usize, Record) -> bool,
     ) {
         let (mut kept, mut at) = (NONE, self.queue(queue).first);
+        let mut settled = Backlog::default();
         for position in 0..count.min(self.backlog(queue).records) {
             let record = self.record(at as usize);
             let (size, next) = (record.size(), record.number(field::NEXT));
             let awaited = record.has(flag::AWAITED).then(|| record.serial());
             if settles(position, record) {
                 awaited.inspect(|serial| _ = self.awaited.remove(serial));
-                self.queue(queue).backlog.remove(size);
-                self.live.remove(size);
+                settled.add(size);
                 self.mark_settled(at as usize, size);
             } else {
                 self.connect(queue, kept, at);
@@ -194,6 +194,8 @@ impl Ring {
             }
             at = next;
         }
+        self.queue(queue).backlog.remove_all(settled);
+        self.live.remove_all(settled);
         self.connect(queue, kept, at);
         self.reclaim();
     }
@@ -252,5 +254,10 @@ impl Backlog {
     pub fn remove(&mut self, size: usize) {
         self.records -= 1;
         self.bytes -= size;
+    }
+
+    fn remove_all(&mut self, part: Self) {
+        self.records -= part.records;
+        self.bytes -= part.bytes;
     }
 }
