@@ -7,6 +7,8 @@ mod predefined;
 mod status;
 mod variables;
 
+use std::cell::OnceCell;
+
 pub use capture::Capture;
 pub use context::RequestContext;
 pub use pass::on_body;
@@ -70,6 +72,9 @@ pub struct Main {
     pub outputs: Outputs<HttpScope>,
     /// The most that any location captures. Where that is nothing, no filter is installed.
     pub capture: Capture,
+    /// Other modules may ask for variables until the configuration is whole, so the first
+    /// `kafka_pass` request finds this out.
+    may_nginx_read_value: OnceCell<bool>,
 }
 
 #[derive(Default)]

@@ -60,9 +60,20 @@ impl Compression {
 /// then travels uncompressed.
 pub(crate) enum Compressor {
     Gzip(flate2::Compress),
-    Snappy(Box<snap::raw::Encoder>),
-    Lz4 { level: u32 },
+    Snappy(Box<snap::raw::Encoder>, Block),
+    Lz4(u32, Block),
     Zstd(CCtx<'static>),
+}
+
+/// Room for one compressed block. Their libraries want it initialised, which is then done once.
+#[derive(Default)]
+pub(crate) struct Block(Vec<u8>);
+
+impl Block {
+    fn room(&mut self, len: usize) -> &mut [u8] {
+        self.0.resize(len.max(self.0.len()), 0);
+        &mut self.0
+    }
 }
 
 /// The xerial library's magic and its two version numbers.
@@ -78,8 +89,8 @@ impl Compressor {
             Codec::Gzip => {
                 Self::Gzip(flate2::Compress::new_gzip(flate2::Compression::new(level), 15))
             }
-            Codec::Snappy => Self::Snappy(Box::new(snap::raw::Encoder::new())),
-            Codec::Lz4 => Self::Lz4 { level },
+            Codec::Snappy => Self::Snappy(Box::new(snap::raw::Encoder::new()), Block::default()),
+            Codec::Lz4 => Self::Lz4(level, Block::default()),
             Codec::Zstd => {
                 let mut context = CCtx::try_create()?;
                 context.set_parameter(CParameter::CompressionLevel(level as i32)).ok()?;
@@ -97,8 +108,8 @@ impl Compressor {
     pub fn start(&mut self, len: usize, out: &mut Vec<u8>) -> Option<()> {
         match self {
             Self::Gzip(stream) => stream.reset(),
-            Self::Snappy(_) => out.extend_from_slice(SNAPPY_HEADER),
-            Self::Lz4 { .. } => out.extend_from_slice(LZ4_HEADER),
+            Self::Snappy(..) => out.extend_from_slice(SNAPPY_HEADER),
+            Self::Lz4(..) => out.extend_from_slice(LZ4_HEADER),
             Self::Zstd(context) => {
                 context.reset(ResetDirective::SessionOnly).ok()?;
                 context.set_pledged_src_size(Some(len as u64)).ok()?;
@@ -111,14 +122,15 @@ impl Compressor {
     pub fn write(&mut self, input: &[u8], is_last: bool, out: &mut Vec<u8>) -> Option<()> {
         match self {
             Self::Gzip(stream) => write_gzip(stream, input, is_last, out),
-            Self::Snappy(encoder) => input.chunks(32 * KB).try_for_each(|block| {
-                put_block(out, snap::raw::max_compress_len(block.len()), |room| {
-                    let len = encoder.compress(block, room).ok()?;
-                    Some((len, (len as u32).to_be_bytes()))
-                })
+            Self::Snappy(encoder, block) => input.chunks(32 * KB).try_for_each(|plain| {
+                let room = block.room(snap::raw::max_compress_len(plain.len()));
+                let len = encoder.compress(plain, room).ok()?;
+                out.extend_from_slice(&(len as u32).to_be_bytes());
+                out.extend_from_slice(&room[..len]);
+                Some(())
             }),
-            Self::Lz4 { level } => {
-                input.chunks(64 * KB).try_for_each(|block| write_lz4(*level, block, out))?;
+            Self::Lz4(level, block) => {
+                input.chunks(64 * KB).try_for_each(|plain| write_lz4(*level, plain, block, out))?;
                 out.extend_from_slice(if is_last { &[0; 4] } else { &[] });
                 Some(())
             }
@@ -149,16 +161,14 @@ fn write_gzip(
     }
 }
 
-fn write_lz4(level: u32, block: &[u8], out: &mut Vec<u8>) -> Option<()> {
+fn write_lz4(level: u32, plain: &[u8], block: &mut Block, out: &mut Vec<u8>) -> Option<()> {
     let mode = (level > 2).then_some(CompressionMode::HIGHCOMPRESSION(level as i32));
-    put_block(out, lz4::block::compress_bound(block.len()).ok()?, |room| {
-        let len = lz4::block::compress_to_buffer(block, mode, false, room).ok()?;
-        if len < block.len() {
-            return Some((len, (len as u32).to_le_bytes()));
-        }
-        room[..block.len()].copy_from_slice(block);
-        Some((block.len(), (block.len() as u32 | LZ4_STORED).to_le_bytes()))
-    })
+    let room = block.room(lz4::block::compress_bound(plain.len()).ok()?);
+    let len = lz4::block::compress_to_buffer(plain, mode, false, room).ok()?;
+    let (bytes, flag) = if len < plain.len() { (&room[..len], 0) } else { (plain, LZ4_STORED) };
+    out.extend_from_slice(&(bytes.len() as u32 | flag).to_le_bytes());
+    out.extend_from_slice(bytes);
+    Some(())
 }
 
 fn write_zstd(context: &mut CCtx, input: &[u8], is_last: bool, out: &mut Vec<u8>) -> Option<()> {
@@ -174,19 +184,4 @@ fn write_zstd(context: &mut CCtx, input: &[u8], is_last: bool, out: &mut Vec<u8>
             return Some(());
         }
     }
-}
-
-/// Appends a four-byte prefix and a block of at most `bound` bytes. `fill` returns the block's
-/// length and the prefix.
-fn put_block(
-    out: &mut Vec<u8>,
-    bound: usize,
-    fill: impl FnOnce(&mut [u8]) -> Option<(usize, [u8; 4])>,
-) -> Option<()> {
-    let start = out.len() + 4;
-    out.resize(start + bound, 0);
-    let (len, prefix) = fill(&mut out[start..])?;
-    out[start - 4..start].copy_from_slice(&prefix);
-    out.truncate(start + len);
-    Some(())
 }

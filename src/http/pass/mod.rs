@@ -94,7 +94,9 @@ impl Pass {
 
             let least_bytes =
                 if outlet.has_format() { 0 } else { values.iter().map(|it| it.len()).sum() };
-            let mut each = request.for_each_value(values.len());
+            let may_nginx_read =
+                main.may_nginx_read_value.get_or_init(|| request.may_nginx_read_value());
+            let mut each = request.for_each_value(values.len(), *may_nginx_read);
             let first = driver.produce(|producer, now| {
                 producer.offer_all(values.len(), least_bytes, |producer, position| {
                     let body = values[position];

@@ -24,19 +24,21 @@ pub struct EachValue<'a> {
 }
 
 impl Request {
-    pub fn for_each_value(&self, count: usize) -> EachValue<'_> {
-        // SAFETY: the array holds the configuration's variables, and lives as long.
-        let all = NgxHttpCoreModule::main_conf(self.fields())
-            .map_or(&[][..], |core| unsafe { core.variables.as_slice::<ngx_http_variable_t>() });
+    /// Whether any directive but ours uses `$kafka_body`. The same for a whole configuration.
+    pub fn may_nginx_read_value(&self) -> bool {
+        self.all_variables().iter().any(|it| it.name.as_bytes() == b"kafka_body")
+    }
+
+    #[inline]
+    pub fn for_each_value(&self, count: usize, may_nginx_read: bool) -> EachValue<'_> {
+        let all = if may_nginx_read { self.all_variables() } else { &[] };
         let is_unknown = |&index: &usize| {
             // SAFETY: a request has a value for each of them.
             let value = unsafe { &*self.value(index) };
             // Evaluated again, the id would be another.
             value.valid() | value.not_found() == 0 && all[index].name.as_bytes() != b"request_id"
         };
-        let is_used = all.iter().any(|it| it.name.as_bytes() == b"kafka_body");
-        let unknown =
-            if is_used { (0..all.len()).filter(is_unknown).collect() } else { Vec::new() };
+        let unknown = (0..all.len()).filter(is_unknown).collect();
         WAS_READ_BY_NGINX.set(false);
         EachValue {
             request: self,
@@ -56,6 +58,12 @@ impl Request {
     pub fn current_value_for_nginx(&self) -> Option<&[u8]> {
         WAS_READ_BY_NGINX.set(true);
         self.current_value()
+    }
+
+    fn all_variables(&self) -> &[ngx_http_variable_t] {
+        // SAFETY: the array holds the configuration's variables, and lives as long.
+        NgxHttpCoreModule::main_conf(self.fields())
+            .map_or(&[], |core| unsafe { core.variables.as_slice() })
     }
 
     fn value(&self, index: usize) -> *mut ngx_variable_value_t {

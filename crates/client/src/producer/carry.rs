@@ -135,7 +135,7 @@ impl Producer {
             self.max_record,
         ) {
             Ok(staged) => staged,
-            Err(StageError::Full) if live > 0 => return Admission::NoRoom,
+            Err(StageError::Full | StageError::NoSpace) if live > 0 => return Admission::NoRoom,
             Err(_) => return self.turn_down(record, run, Reason::TooLarge, &self.size_limit()),
         };
         let size = self.ring.staged(&staged).size();

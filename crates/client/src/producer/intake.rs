@@ -59,7 +59,10 @@ impl Producer {
             Envelope { topic: name, partition, timestamp, queued_at: now, sender, flags };
         let staged = match self.ring.stage(&envelope, content, self.max_record) {
             Ok(staged) => staged,
-            Err(StageError::Full)
+            Err(StageError::Full) => {
+                return self.refuse(offer, Reason::BufferFull, Cause::BufferFull);
+            }
+            Err(StageError::NoSpace)
                 if measure(&envelope, content, &mut self.scales)
                     .is_some_and(|size| size <= self.max_record()) =>
             {

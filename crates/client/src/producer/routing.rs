@@ -38,11 +38,12 @@ impl Sticky {
 impl Producer {
     #[inline]
     pub(super) fn wish(&self, record: &Record) -> Wish {
-        match (record.partition(), record.key()) {
-            (Some(hash), _) if record.has(flag::HASHED) => Wish::KeyHash(hash),
-            (Some(index), _) => Wish::Partition(index),
-            (None, Some(key)) => Wish::KeyHash(self.config.partitioner.hash(key)),
-            (None, None) => Wish::Any,
+        match record.partition() {
+            Some(hash) if record.has(flag::HASHED) => Wish::KeyHash(hash),
+            Some(index) => Wish::Partition(index),
+            None => record
+                .key()
+                .map_or(Wish::Any, |key| Wish::KeyHash(self.config.partitioner.hash(key))),
         }
     }
 

@@ -68,7 +68,10 @@ pub struct Staged {
 #[derive(Debug, PartialEq)]
 pub enum StageError {
     TooLarge,
+    /// It would fit in an emptier ring.
     Full,
+    /// It could not be written in any free space, so its size is unknown.
+    NoSpace,
 }
 
 impl Ring {
@@ -212,7 +215,7 @@ impl Ring {
             _ if tried.len() >= 2 * max => Err(StageError::TooLarge),
             Some(space) if space.len() > tried.len() => Ok(space),
             _ if tried.len() >= max.min(self.largest_record()) => Err(StageError::TooLarge),
-            _ => Err(StageError::Full),
+            _ => Err(StageError::NoSpace),
         }
     }
 
