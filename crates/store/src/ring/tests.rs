@@ -74,7 +74,8 @@ fn too_large_is_told_from_full() {
     let queue = ring.add_queue();
     assert_eq!(push(&mut ring, queue, 8192), Err(StageError::TooLarge));
     push(&mut ring, queue, 8000).unwrap();
-    assert_eq!(push(&mut ring, queue, 500), Err(StageError::Full));
+    assert_eq!(push(&mut ring, queue, 500), Err(StageError::NoSpace));
+    assert_eq!(push(&mut ring, queue, 20), Err(StageError::Full));
     ring.settle(queue, 1, |_, _| true);
     push(&mut ring, queue, 8000).unwrap();
 
