@@ -1,4 +1,4 @@
-//! The example configurations and the manual.
+//! The example configurations and the demo.
 
 use std::fs;
 use std::process::Command;
@@ -27,18 +27,6 @@ fn every_example_delivers() {
         nginx.stop();
         let records = kafka.read(&topic);
         assert!(records.len() == 1 && records[0].text().contains("/page"), "{name}: {records:?}");
-    }
-}
-
-#[test]
-fn the_reference_has_every_cluster_setting() {
-    let message = Setup::new("kafka_cluster { nonsense 1; }").test().unwrap_err();
-    let list = message.split_once("expected ").unwrap().1.lines().next().unwrap();
-    let settings: Vec<_> = list.split('"').skip(1).step_by(2).collect();
-    let reference = fs::read_to_string(project_root().join("docs/directives.md")).unwrap();
-    assert!(settings.len() > 15);
-    for setting in settings {
-        assert!(reference.contains(&format!("| `{setting} ")), "{setting} is not in the reference");
     }
 }
 

@@ -15,6 +15,7 @@ mod kafka_topic;
 mod lifecycle;
 mod lua_contract;
 mod lua_lifetime;
+mod manual;
 mod outage;
 mod pass_answers;
 mod pass_bodies;
