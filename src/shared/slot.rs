@@ -21,6 +21,8 @@ pub enum Field {
     /// With a checksum of the directory in which the token owns files.
     SpoolToken,
     SpoolPath,
+    /// The directory's stamp when the token's files were last known to be all its own.
+    SpoolStamp,
     /// With what is being written.
     SpoolBytes,
     BufferBytes,

@@ -3,6 +3,7 @@
 
 use ngx_kafka_client::{Admission, Millis, Producer, Reason};
 use ngx_kafka_store::Claim;
+use ngx_kafka_store::spool::Stamp;
 
 use super::account::Account;
 use super::orphan::Orphan;
@@ -99,10 +100,13 @@ impl Adoption {
         has_fed
     }
 
-    /// A token whose files the spool should take over.
-    pub fn token(&self) -> Option<u64> {
-        let counted = self.orphans.iter().filter(|orphan| orphan.is_counted());
-        counted.map(Orphan::token).find(|&token| token != 0)
+    /// A token whose files the spool is about to take over, and the last stamp that its worker saw.
+    pub fn begin_claim(&self) -> Option<(u64, Stamp)> {
+        let orphan = self.orphans.iter().find(|it| it.is_counted() && it.token() != 0)?;
+        let stamp = Stamp(orphan.slot().get(Field::SpoolStamp));
+        // If this attempt is cut short, the next must not take what it has moved for lost.
+        orphan.slot().set(Field::SpoolStamp, Stamp::UNKNOWN.0);
+        Some((orphan.token(), stamp))
     }
 
     /// The spool has taken over the token's files. Returns how many records they should have.

@@ -73,29 +73,22 @@ impl Keeper {
         urgency: Urgency,
         now: Millis,
     ) -> bool {
-        self.has_more = self.try_work(account, producer, urgency, now);
-        self.has_more
-    }
-
-    fn try_work(
-        &mut self,
-        account: &Account,
-        producer: &mut Producer,
-        urgency: Urgency,
-        now: Millis,
-    ) -> bool {
-        let mut has_more = false;
+        self.has_more = false;
         if self.spooler.as_mut().is_some_and(Spooler::has_report) || self.adoption.has_work() {
-            // Others hold it for a moment only.
-            let Some(transfers) = shared::claim_transfers() else { return true };
+            let Some(transfers) = shared::claim_transfers() else {
+                // Others hold it for a moment only.
+                self.has_more = true;
+                return true;
+            };
             if let Some(spooler) = &mut self.spooler {
                 spooler.receive(account, producer, &mut self.adoption, &transfers, now);
             }
             let spool = self.spooler.as_ref().map(|it| it.describe(urgency));
-            has_more = self.adoption.work(account, producer, spool, &transfers, now);
+            self.has_more = self.adoption.work(account, producer, spool, &transfers, now);
         }
-        let claim = self.adoption.token();
-        self.spooler.as_mut().is_some_and(|it| it.work(account, producer, claim, urgency, now))
-            || has_more
+        if let Some(spooler) = &mut self.spooler {
+            self.has_more |= spooler.work(account, producer, &self.adoption, urgency, now);
+        }
+        self.has_more
     }
 }

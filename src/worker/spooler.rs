@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 
 use ngx_kafka_client::{Millis, Producer, Reason, Spooling};
 use ngx_kafka_store::Claim;
-use ngx_kafka_store::spool::{Directory, MAX_TOKEN, Order, Report, Run, Spool};
+use ngx_kafka_store::spool::{Directory, MAX_TOKEN, Order, Report, Run, Spool, Stamp};
 
 use super::account::Account;
 use super::adoption::Adoption;
@@ -155,6 +155,9 @@ impl Spooler {
         }
         (self.bytes, self.oldest) = (report.bytes, report.oldest);
         account.slot.set(Field::SpoolBytes, self.bytes);
+        if report.stamp != Stamp::UNKNOWN {
+            account.slot.set(Field::SpoolStamp, report.stamp.0);
+        }
 
         let claimed = sent.claim.zip(report.claimed);
         let found = report.surveyed.records + claimed.map_or(0, |(_, found)| found.records);
@@ -163,24 +166,26 @@ impl Spooler {
         // A write that a kill cut short is no loss: the ring still had its records.
         let damaged = short.min(claimed.map_or(0, |(_, found)| found.missing));
         let unreadable = report.surveyed.missing + damaged;
-        if short > damaged {
-            // Nothing tells which: the other binary of an upgrade may have delivered them already.
+        let gone = short - damaged;
+        if gone > 0 {
+            let why = if report.is_claim_final {
+                "someone else has removed them"
+            } else {
+                "another process has taken files over, or will"
+            };
             report.remarks.push(format!(
-                "{} records of a worker that has gone are no longer in its files: another process \
-                 has taken them over, or they have been removed",
-                short - damaged
+                "{gone} records of a worker that has gone are no longer in its files: {why}"
             ));
         }
         const DAMAGED: &str = "the spool is damaged";
+        const REMOVED: &str = "a file of the spool has been removed";
         producer.count_spooled(found);
         producer.count_loss(unreadable, false, Reason::Corrupt, DAMAGED);
         producer.count_loss(report.corrupt, true, Reason::Corrupt, DAMAGED);
-        producer.count_loss(
-            report.vanished,
-            true,
-            Reason::Lost,
-            "a file of the spool has been removed",
-        );
+        producer.count_loss(report.vanished, true, Reason::Lost, REMOVED);
+        if report.is_claim_final {
+            producer.count_loss(gone, false, Reason::Lost, REMOVED);
+        }
         if found + unreadable > 0 || claimed.is_some() {
             account.recount(producer, None, transfers);
         }
@@ -221,7 +226,7 @@ impl Spooler {
         &mut self,
         account: &Account,
         producer: &mut Producer,
-        claim: Option<u64>,
+        adoption: &Adoption,
         urgency: Urgency,
         now: Millis,
     ) -> bool {
@@ -254,7 +259,7 @@ impl Spooler {
             self.next_survey = now + SURVEY_INTERVAL;
         }
         if urgency == Urgency::Serving {
-            order.claim = claim.filter(|_| order.survey.is_some());
+            order.claim = order.survey.as_ref().and_then(|_| adoption.begin_claim());
             self.plan_replay(&mut order, now);
         }
         if !order.write.is_empty()
@@ -263,7 +268,8 @@ impl Spooler {
             || self.replay.has_news()
         {
             self.replay.report(&mut order);
-            self.sent = Some(Sent { has_write: !order.write.is_empty(), claim: order.claim });
+            let claim = order.claim.map(|(token, _)| token);
+            self.sent = Some(Sent { has_write: !order.write.is_empty(), claim });
             // An adopter must not expect records of a file that this order removes.
             account.publish(producer);
             // `has_report` finds out if the thread has ended.

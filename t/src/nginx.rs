@@ -297,14 +297,20 @@ impl Nginx {
 
     /// Starts a new master beside the old one, and then stops that gracefully.
     pub fn upgrade(&mut self) {
+        let successor = self.start_new_binary();
+        self.stop();
+        self.process = successor;
+    }
+
+    /// Returns the new master.
+    pub fn start_new_binary(&mut self) -> Process {
         self.signal(SIGUSR2);
         let new = wait_for("the new master", || {
             self.folder().text("nginx.pid").trim().parse().ok().filter(|&id| id != self.master())
         });
         let successor = self.process.successor(new);
         wait_until("its workers", || successor.children().len() >= self.setup.workers);
-        self.stop();
-        self.process = successor;
+        successor
     }
 
     fn wait_until_started(&mut self) {

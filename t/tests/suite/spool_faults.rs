@@ -163,15 +163,53 @@ fn records_in_a_spool_that_a_reload_has_dropped_are_counted_and_stay_there() {
 }
 
 #[test]
-fn files_removed_between_a_worker_and_its_adopter_are_reported() {
+fn files_removed_between_a_worker_and_its_adopter_are_counted_as_lost() {
     require_kafka!();
     let door = Door::new(1);
     let mut nginx = door.setup(SPOOL).start();
+    // A takeover from before the worker's end is no excuse.
     send_numbered(nginx.port, 0..300);
     nginx.wait_for_counts(&[("spooled", 300)]);
-    let worker = nginx.workers()[0];
-    nginx.freeze_worker(worker);
-    files(&nginx).iter().for_each(|file| fs::remove_file(file).unwrap());
-    nginx.kill_worker(worker);
-    assert_reported(&nginx, "300 records of a worker that has gone are no longer in its files");
+    nginx.stop();
+    nginx.start_again();
+    for (round, takes_directory) in [(1, false), (2, true)] {
+        nginx.wait_for_counts(&[("spooled", 300)]);
+        let worker = nginx.workers()[0];
+        nginx.freeze_worker(worker);
+        files(&nginx).iter().for_each(|file| fs::remove_file(file).unwrap());
+        if takes_directory {
+            fs::remove_dir_all(nginx.folder().path().join("spool")).unwrap();
+        }
+        nginx.kill_worker(worker);
+        nginx.wait_for_counts(&[("dropped.lost", round * 300), ("delivered", 0), ("spooled", 0)]);
+        send_numbered(nginx.port, 0..300);
+    }
+    assert_reported(
+        &nginx,
+        "300 records of a worker that has gone are no longer in its files: someone",
+    );
+}
+
+#[test]
+fn files_that_the_other_binary_of_an_upgrade_has_taken_are_not_counted_as_lost() {
+    require_kafka!();
+    let mut door = Door::new(1);
+    let mut nginx = door.setup(SPOOL).upgradable().start();
+    send_numbered(nginx.port, 0..300);
+    nginx.wait_for_counts(&[("spooled", 300)]);
+    let old = nginx.workers()[0];
+    let new_binary = nginx.start_new_binary();
+    nginx.signal(libc::SIGWINCH);
+    wait_until("the old worker to go", || !nginx.workers().contains(&old));
+    door.open();
+    wait_until("their delivery", || files(&nginx).is_empty());
+    // The upgrade is called off, and the old master starts a worker again.
+    drop(new_binary);
+
+    assert_reported(
+        &nginx,
+        "300 records of a worker that has gone are no longer in its files: another",
+    );
+    nginx.wait_for_counts(&[("spooled", 0), ("dropped", 0)]);
+    assert_exactly_once(&door.kafka.read(&door.topic), 300);
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use super::format::{self, Index, Kind, Name};
-use super::{Disk, File, Found, MAX_REPORTED, Segment, Spool};
+use super::{Disk, File, Found, MAX_REPORTED, Segment, Spool, Stamp};
 
 struct Inspected<F> {
     file: F,
@@ -16,7 +16,7 @@ struct Inspected<F> {
 impl<D: Disk> Spool<D> {
     pub(super) fn survey(
         &mut self,
-        claim: Option<u64>,
+        claim: Option<(u64, Stamp)>,
         reserved: Option<&[u64]>,
     ) -> io::Result<()> {
         let mut files = self.list()?;
@@ -26,9 +26,9 @@ impl<D: Disk> Spool<D> {
         {
             self.open_segment(id)?;
         }
-        if let Some(token) = claim {
+        if let Some((token, stamp)) = claim {
             let mut found = Found::default();
-            let is_whole = self.claim(token, &mut found);
+            let is_whole = self.claim(token, false, &mut found);
             // What has been taken must be counted, even when the rest has to wait.
             *if matches!(is_whole, Ok(true)) {
                 self.report.claimed.insert(Found::default())
@@ -36,11 +36,14 @@ impl<D: Disk> Spool<D> {
                 &mut self.report.surveyed
             } = found;
             is_whole?;
+            let is_its = |text: &String| Name::parse(text).is_some_and(|name| name.token == token);
+            self.report.is_claim_final = self.disk.stamp().rules_out_takeover_since(stamp)
+                && !self.unreadable.iter().any(is_its);
         }
         let Some(reserved) = reserved else { return Ok(()) };
         let mut found = self.report.surveyed;
         let mut unreserved = files.into_keys().filter(|token| !reserved.contains(token));
-        let result = unreserved.try_for_each(|token| self.claim(token, &mut found).map(drop));
+        let result = unreserved.try_for_each(|token| self.claim(token, true, &mut found).map(drop));
         self.report.surveyed = found;
         result
     }
@@ -58,20 +61,24 @@ impl<D: Disk> Spool<D> {
         Ok(files)
     }
 
-    /// Returns false while the token is held.
-    fn claim(&mut self, token: u64, found: &mut Found) -> io::Result<bool> {
+    /// Returns false while the token is held. A foreign one is in none of this master's slots.
+    fn claim(&mut self, token: u64, is_foreign: bool, found: &mut Found) -> io::Result<bool> {
         if !self.disk.hold_token(token)? {
             return Ok(false);
         }
         // Only now is it certain that its files are all there, and that nobody else takes them.
         let result = self.list().and_then(|mut files| {
-            files.remove(&token).into_iter().flatten().try_for_each(|name| self.take(name, found))
+            files
+                .remove(&token)
+                .into_iter()
+                .flatten()
+                .try_for_each(|name| self.take(name, is_foreign, found))
         });
         self.disk.release_token(token);
         result.map(|()| true)
     }
 
-    fn take(&mut self, name: Name, found: &mut Found) -> io::Result<()> {
+    fn take(&mut self, name: Name, is_foreign: bool, found: &mut Found) -> io::Result<()> {
         if name.is_draft {
             return self.disk.remove(&name.text());
         }
@@ -79,6 +86,9 @@ impl<D: Disk> Spool<D> {
         let Ok(inspected) = inspected else { return Ok(()) };
         let inspected = inspected.map_err(|why| self.leave_alone(name.text(), &why));
         let Ok(Inspected { file, len, index, has_header }) = inspected else { return Ok(()) };
+        if is_foreign {
+            self.disk.change_stamp();
+        }
         self.disk.rename(&name.text(), &self.name(name.id).text())?;
 
         let entries = || index.entries.iter();

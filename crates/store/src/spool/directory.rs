@@ -1,14 +1,16 @@
 //! A spool's directory on a real disk, and who may use it.
 //!
 //! The file `lock` is empty. Each nginx shares the one byte of it that its identity gives, and
-//! stays out if another such byte is held. Each worker holds the byte that is its token.
+//! stays out if another such byte is held. Each worker holds the byte that is its token. Its inode
+//! and its time of modification are the directory's [`Stamp`].
 
 use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 
-use super::{Disk, File, MAX_TOKEN};
+use super::{Disk, File, MAX_TOKEN, Stamp};
 use crate::locks::{self, Kind};
 
 const LOCK: &str = "lock";
@@ -72,6 +74,22 @@ impl Disk for Directory {
 
     fn release_token(&mut self, token: u64) {
         let _ = self.set_lock(Kind::None, token);
+    }
+
+    fn stamp(&self) -> Stamp {
+        let Some(Ok(lock)) = self.lock.as_ref().map(fs::File::metadata) else {
+            return Stamp::UNKNOWN;
+        };
+        Stamp::new(lock.ino() as u32, lock.mtime() as u32)
+    }
+
+    fn change_stamp(&self) {
+        let Some(lock) = &self.lock else { return };
+        // Some file systems count in steps of two seconds.
+        let next =
+            lock.metadata().and_then(|it| it.modified()).map(|it| it + Duration::from_secs(2));
+        // The records matter more than their count, so a failure stops nothing.
+        let _ = next.and_then(|next| lock.set_modified(next.max(SystemTime::now())));
     }
 
     fn list(&self) -> io::Result<Vec<String>> {

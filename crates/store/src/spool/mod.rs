@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 pub use directory::Directory;
-pub use disk::{Disk, File};
+pub use disk::{Disk, File, Stamp};
 use format::Name;
 pub use format::{Destination, Run};
 
@@ -76,8 +76,8 @@ pub struct Order {
     pub finished: Vec<Loan>,
     /// Not replayed. Their destinations are passed over until the next `rewind`.
     pub returned: Vec<(Loan, Destination)>,
-    /// The token of a worker that has gone.
-    pub claim: Option<u64>,
+    /// The token of a worker that has gone, and the last stamp that it saw.
+    pub claim: Option<(u64, Stamp)>,
     /// Claims every token that is not held, except for these.
     pub survey: Option<Vec<u64>>,
     pub rewind: bool,
@@ -91,7 +91,10 @@ pub struct Report {
     pub is_written: bool,
     /// What `claim` found, unless it has to be tried again.
     pub claimed: Option<Found>,
+    /// What `claim` has not found is nowhere else either.
+    pub is_claim_final: bool,
     pub surveyed: Found,
+    pub stamp: Stamp,
     /// Records that were counted before, and have turned out damaged or gone.
     pub corrupt: usize,
     pub vanished: usize,
@@ -155,6 +158,7 @@ impl<D: Disk> Spool<D> {
             }
             self.lend(order.lend);
         }
+        self.report.stamp = self.disk.stamp();
         let segments = || self.segments.values();
         self.report.bytes = segments().map(|segment| segment.len).sum();
         self.report.oldest = segments().filter(|it| it.records > 0).map(|it| it.oldest).min();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
 
-use ngx_kafka_store::spool::{Disk, File};
+use ngx_kafka_store::spool::{Disk, File, Stamp};
 use ngx_kafka_testkit::Rng;
 
 #[derive(Clone, Default)]
@@ -18,6 +18,7 @@ struct State {
     history: RefCell<Vec<Names>>,
     /// Changes that are still carried out.
     power: Cell<Option<usize>>,
+    takeovers: Cell<u32>,
 }
 
 type Names = BTreeMap<String, Rc<RefCell<Contents>>>;
@@ -121,6 +122,14 @@ impl Disk for Model {
     }
 
     fn release_token(&mut self, _: u64) {}
+
+    fn stamp(&self) -> Stamp {
+        Stamp::new(0, self.0.takeovers.get() + 1)
+    }
+
+    fn change_stamp(&self) {
+        self.0.takeovers.update(|count| count + 1);
+    }
 
     fn list(&self) -> io::Result<Vec<String>> {
         Ok(self.0.names.borrow().keys().cloned().collect())
