@@ -6,6 +6,7 @@
 pub mod clock;
 mod conf;
 mod doorbell;
+pub mod heap;
 pub mod http;
 mod lifecycle;
 pub mod log;

@@ -9,11 +9,12 @@ use ngx_kafka_store::{Content, Memory, Ring};
 
 use super::account::Account;
 use super::keeper::Keeper;
+use super::lull::Lull;
 use super::pump::{self, Pump};
 use super::spooler::Urgency;
 use super::{Stage, Task, listeners};
 use crate::config::Cluster;
-use crate::nginx::{Timer, clock, log};
+use crate::nginx::{Timer, clock, heap, log};
 
 pub struct Driver {
     // Its ring is unmapped before the account lets go of the slot.
@@ -26,6 +27,7 @@ pub struct Driver {
     hold: Timer,
     /// Listeners that wait until every record below a serial is settled.
     flushes: RefCell<Vec<(u64, u32)>>,
+    lull: Lull,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -66,6 +68,7 @@ impl Driver {
             exit: Cell::new(Exit::NotYet),
             hold: Timer::holding(pump::callback(this.clone())),
             flushes: RefCell::default(),
+            lull: Lull::default(),
         });
         if driver.account.is_none() && !cluster.is_from_lua() {
             driver.pump.log(log::ERROR, "without a slot in shared memory, this worker's records are not spooled, adopted or counted");
@@ -146,6 +149,10 @@ impl Driver {
 
     /// A few times a second: looks for orphans and overdue records, and updates the slow gauges.
     pub(super) fn tick(&self) {
+        if self.lull.has_begun(&self.pump.client()) {
+            self.pump.change(Producer::drop_spare_buffers);
+            heap::trim();
+        }
         let Some(account) = &self.account else { return };
         let oldest = self.keeper.as_ref().and_then(|keeper| {
             self.look_around();

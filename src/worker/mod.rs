@@ -9,6 +9,7 @@ mod errand;
 mod keeper;
 mod link;
 pub mod listeners;
+mod lull;
 mod orphan;
 mod pump;
 mod reader;

@@ -12,7 +12,7 @@ use super::adoption::Adoption;
 use super::pump;
 use super::replay::Replay;
 use crate::config::SpoolSettings;
-use crate::nginx::{Ringer, clock, process};
+use crate::nginx::{Ringer, clock, heap, process};
 use crate::shared::{self, Field};
 
 const MB: usize = 1024 * 1024;
@@ -25,6 +25,8 @@ const SURVEY_INTERVAL: Millis = 1_000;
 const RETRY_INTERVAL: Millis = 1_000;
 const REWIND_INTERVAL: Millis = 1_000;
 const WASTE_PER_MILLI: Millis = 20_000;
+/// After this many in a row, mostly surveys, the thread gives back the memory that a replay took.
+const EMPTY_REPORTS: u64 = 3;
 
 pub struct Spooler {
     settings: SpoolSettings,
@@ -69,9 +71,15 @@ impl Spooler {
             Spool::new(directory, token, segment_size(settings) as u64, (seed >> 64) as u64);
         let ((orders, inbox), (outbox, reports)) = (mpsc::channel(), mpsc::channel());
         process::spawn_helper("kafka-spool", move || {
+            let mut empty_reports = EMPTY_REPORTS;
             for order in inbox {
-                let _ = outbox.send(spool.serve(order));
+                let report = spool.serve(order);
+                empty_reports = if report.bytes > 0 { 0 } else { empty_reports + 1 };
+                let _ = outbox.send(report);
                 ringer.ring();
+                if empty_reports == EMPTY_REPORTS {
+                    heap::trim_from_helper();
+                }
             }
         })?;
         account.slot.set(Field::SpoolPath, settings.path_checksum());

@@ -53,13 +53,16 @@ fn send_until(port: u16, next: &AtomicUsize, is_over: &AtomicBool) -> Vec<usize>
     logged
 }
 
-/// Descriptors, and kB of memory, of the master and its workers.
-fn footprint(nginx: &Nginx) -> (usize, u64) {
+/// Descriptors, kB of private memory and kB of shared memory, of the master and its workers.
+fn footprint(nginx: &Nginx) -> (usize, u64, u64) {
     wait_until("old workers to go", || nginx.workers().len() == WORKERS);
     let processes = || nginx.workers().into_iter().chain([nginx.master()]);
-    let memory = processes().map(|id| process::status(id, "RssAnon")).sum::<u64>()
-        + shared_memory(nginx) / 1024;
-    (processes().map(|id| process::descriptors(id).len()).sum(), memory)
+    let memory = processes().map(|id| process::status(id, "RssAnon")).sum();
+    (
+        processes().map(|id| process::descriptors(id).len()).sum(),
+        memory,
+        shared_memory(nginx) / 1024,
+    )
 }
 
 #[test]
@@ -129,10 +132,17 @@ fn random_faults_under_load_lose_nothing() {
     );
     assert!(logged.len() >= records && lost == 0 && duplicates <= allowed);
     assert_eq!(nginx.log_lines("dropped"), [""; 0]);
-    // A connection or two to Kafka, and the buffers that a busy worker keeps.
+    println!("{:?} once drained", footprint(&nginx));
+    // Each worker has gained a connection or two to Kafka, what it knows of the cluster, and the
+    // part of its ring that stays resident. Each slot that has been used keeps a page of counts.
     wait_until("descriptors and memory to return", || {
         let after = footprint(&nginx);
-        after.0 <= before.0 + 2 * WORKERS && after.1 <= before.1 + WORKERS as u64 * 8 * 1024
+        after.0 <= before.0 + 2 * WORKERS
+            && after.1 <= before.1 + WORKERS as u64 * 768
+            && after.2 <= before.2 + WORKERS as u64 * 1024 + 256
     });
-    println!("descriptors and kB: {before:?} before, {:?} after", footprint(&nginx));
+    println!(
+        "descriptors, private kB and shared kB: {before:?} before, {:?} after",
+        footprint(&nginx)
+    );
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ngx_kafka_tests::http::{Client, Load, send_numbered};
 use ngx_kafka_tests::process::{self, SIGQUIT, SIGTERM};
@@ -51,6 +51,67 @@ fn nothing_is_written_while_kafka_keeps_up_and_a_lost_reply_duplicates_nothing()
     nginx.stop();
     assert_exactly_once(&door.kafka.read(&door.topic), 6000);
     assert_eq!(modified(&nginx), before);
+}
+
+/// A machine that stalls for `after` is one on which Kafka has not kept up, so that run is repeated.
+#[test]
+fn with_the_default_after_nothing_is_written_while_kafka_keeps_up() {
+    require_kafka!();
+    const AFTER: Duration = Duration::from_secs(2);
+    let mut door = Door::new(3);
+    door.open();
+    let (nginx, mut sent) = (door.setup("spool spool;").start(), 0);
+    let modified = || nginx.folder().path().join("spool").metadata().unwrap().modified().unwrap();
+    wait_until("twice that time without a stall", || {
+        wait_until("an empty spool", || files(&nginx).is_empty());
+        let (before, start) = (modified(), Instant::now());
+        while start.elapsed() < 2 * AFTER {
+            let round = Instant::now();
+            send_numbered(nginx.port, sent..sent + 200);
+            sent += 200;
+            nginx.wait_for_counts(&[("delivered", sent)]);
+            if round.elapsed() > AFTER * 3 / 4 {
+                return false;
+            }
+        }
+        assert_eq!(modified(), before);
+        true
+    });
+
+    // Nor is anything written before its time, which counts from nginx's cached clock.
+    door.shut();
+    let start = Instant::now();
+    send_numbered(nginx.port, sent..sent + 1);
+    nginx.wait_for_counts(&[("spooled", 1)]);
+    assert!(start.elapsed() > AFTER * 9 / 10);
+}
+
+#[test]
+fn the_heap_that_an_outage_took_is_given_back() {
+    require_kafka!();
+    let mut door = Door::new(4);
+    door.open();
+    let locations = format!(
+        "client_body_buffer_size 128k; location / {{ kafka_pass {} ack=buffer split=lines; }}",
+        door.topic
+    );
+    let nginx = gateway(&door.address, SPOOL, &locations).start();
+    let heap = || process::status(nginx.workers()[0], "RssAnon");
+    assert_eq!(post(&nginx, "/", "first").status, 202);
+    nginx.wait_for_counts(&[("delivered", 1)]);
+    let before = heap();
+
+    door.shut();
+    let body = format!("{}\n", ".".repeat(199)).repeat(500);
+    for round in 1..=4 {
+        (0..60).for_each(|_| assert_eq!(post(&nginx, "/", &body).status, 202));
+        nginx.wait_for_counts(&[("spooled", round * 30_000)]);
+    }
+    door.open();
+    nginx.wait_for_counts(&[("delivered", 120_001), ("spool_bytes", 0)]);
+    println!("{before} kB before, and {} kB once replayed", heap());
+    wait_until("the heap to shrink", || heap() < before + 768);
+    println!("{} kB at rest", heap());
 }
 
 #[test]

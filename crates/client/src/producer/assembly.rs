@@ -91,6 +91,12 @@ impl Assembler {
         }
     }
 
+    pub fn drop_spare_buffers(&mut self) {
+        if self.job.is_none() {
+            (self.plain, self.spare, self.compressor) = (Vec::new(), Vec::new(), None);
+        }
+    }
+
     /// Returns the request once it is complete, or `None` when the budget is spent.
     pub fn work(
         &mut self,

@@ -168,6 +168,12 @@ impl Producer {
         self.schedule.add_to_round(0, time, &mut self.wake);
     }
 
+    /// Frees what is kept only to be used again.
+    pub fn drop_spare_buffers(&mut self) {
+        self.assembler.drop_spare_buffers();
+        self.ring.trim();
+    }
+
     /// From now on nothing lingers. Brokers that are backing off are tried again at once.
     pub fn start_draining(&mut self) {
         self.draining = true;
