@@ -85,6 +85,14 @@ function cases.a_fetch_ends_within_ten_megabytes_at_a_whole_batch()
     t.equal(values(subject:fetch(topic, 0, first.next_offset)), { value, value })
 end
 
+function cases.a_batch_that_decompresses_beyond_the_limit_is_refused()
+    local topic = t.topic()
+    local producer = t.sync("kafka", { compression = "zstd", socket_timeout = 30000 })
+    assert(producer:send(topic, "", ("x"):rep(33 * 2 ^ 20)) and producer:send(topic, "", "next"))
+    t.equal({ t.consumer("kafka"):fetch(topic, 0, 0) }, { nil, "RECORD_LIST_TOO_LARGE" })
+    t.equal(values(t.consumer("kafka"):fetch(topic, 0, 1)), { "next" })
+end
+
 function cases.a_fetch_holds_up_no_produce()
     local options, is_fetching = { socket_timeout = 20000, client_id = "both" }, true
     local subject = t.consumer("sink", options)

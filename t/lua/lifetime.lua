@@ -50,6 +50,34 @@ function _M.send_verified()
     return offset and "sent" or err
 end
 
+function _M.flush_staged_without_a_handler()
+    local options = { producer_type = "async", retry_backoff = 1, resolver = function() end }
+    local subject = producer:new(t.brokers("fake"), options)
+    assert(subject:send("any", "key", "value") and subject:flush())
+end
+
+function _M.send_through_the_cluster()
+    assert(require("resty.kafka").cluster():send(t.facts.topic, "1"))
+    assert(t.async(nil, { cluster = "default" }):send(t.facts.topic, "key", "2"))
+end
+
+---As `NAME=COUNT` or `NAME.REASON=COUNT`, on a line each.
+function _M.stats()
+    local lines = {}
+    for name, value in pairs(require("resty.kafka").cluster():stats()) do
+        for reason, count in pairs(type(value) == "table" and value or { [false] = value }) do
+            lines[#lines + 1] = name .. (reason and "." .. reason or "") .. "=" .. tostring(count)
+        end
+    end
+    return table.concat(lines, "\n")
+end
+
+function _M.leave_two_in_a_named_producer()
+    local subject = producer:new(t.brokers("sink"), { producer_type = "async", flush_time = 3600000 }, "own")
+    assert(subject:send("any", "key", "") and subject:flush())
+    assert(subject:send("any", "key", "") and subject:send("any", "key", ""))
+end
+
 function _M.send_by_name()
     local port = tonumber(t.facts.sink)
     local brokers = { { host = "other.test", port = port }, { host = "kafka.test", port = port } }

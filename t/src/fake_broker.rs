@@ -96,6 +96,11 @@ fn serve(stream: &TcpStream, max_produce: i16, received: &Mutex<Received>) -> io
                 metadata(request, port.unwrap_or(stream.local_addr()?.port()))
                     .encode(&mut out, version)
             }
+            ApiKey::SaslHandshake => SaslHandshakeResponse::default().encode(&mut out, version),
+            ApiKey::SaslAuthenticate => {
+                pretend(SaslAuthenticateRequest::decode(&mut frame, version).unwrap())
+                    .encode(&mut out, version)
+            }
             _ => {
                 let request = ProduceRequest::decode(&mut frame, version).unwrap();
                 let mut received = received.lock().unwrap();
@@ -116,15 +121,34 @@ fn serve(stream: &TcpStream, max_produce: i16, received: &Mutex<Received>) -> io
 
 fn versions(max_produce: i16) -> ApiVersionsResponse {
     use ApiKey::*;
-    let apis = [(Produce, max_produce), (Metadata, 13), (ApiVersions, 4), (InitProducerId, 5)];
+    let apis = [
+        (Produce, max_produce),
+        (Metadata, 13),
+        (ApiVersions, 4),
+        (InitProducerId, 5),
+        (SaslHandshake, 1),
+        (SaslAuthenticate, 2),
+    ];
     let apis =
         apis.map(|(api, max)| ApiVersion::default().with_api_key(api as i16).with_max_version(max));
     ApiVersionsResponse::default().with_api_keys(apis.into())
 }
 
+/// Lets in anyone by SCRAM-SHA-256, without knowing a password. So its signature is wrong.
+fn pretend(request: SaslAuthenticateRequest) -> SaslAuthenticateResponse {
+    let message = String::from_utf8_lossy(&request.auth_bytes);
+    let answer = match message.strip_prefix("n,,").and_then(|first| first.split_once(",r=")) {
+        Some((_, nonce)) => format!("r={nonce}more,s=c2FsdA==,i=4096"),
+        None => format!("v={}=", "A".repeat(43)),
+    };
+    SaslAuthenticateResponse::default().with_auth_bytes(answer.into())
+}
+
 fn metadata(request: MetadataRequest, port: u16) -> MetadataResponse {
-    let broker =
-        MetadataResponseBroker::default().with_host("127.0.0.1".into()).with_port(port.into());
+    let broker = MetadataResponseBroker::default()
+        .with_host("127.0.0.1".into())
+        .with_port(port.into())
+        .with_rack(Some("r1".into()));
     let partition = |index| MetadataResponsePartition::default().with_partition_index(index);
     let topics = request.topics.unwrap().into_iter().map(|topic| {
         let partitions = (0..PARTITIONS).map(partition).collect();

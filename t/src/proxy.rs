@@ -1,14 +1,15 @@
 //! Stands in front of a real broker, and loses its replies on demand. Clients are told that the
 //! broker is at the proxy's port, so one without a proxy there is an outage.
 
-use std::io;
+use std::io::{self, Write};
 use std::net::{Shutdown, TcpStream};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
-use crate::Server;
 use crate::server::{read_frame, write_frame};
+use crate::{Server, free_port};
 
 const PRODUCE: [u8; 2] = [0, 0];
 
@@ -36,6 +37,25 @@ impl Proxy {
     pub fn has_cut(&self) -> bool {
         self.cuts.load(SeqCst) == 0
     }
+}
+
+/// A slow link to a broker: after the handshake, replies come a byte at a time.
+pub fn trickle(broker_port: u16, pause: Duration) -> Server {
+    Server::start(free_port(), move |mut client| {
+        let broker = &TcpStream::connect(("127.0.0.1", broker_port))?;
+        let exchange = |client| {
+            write_frame(broker, &read_frame(client)?)?;
+            read_frame(broker)
+        };
+        write_frame(client, &exchange(client)?)?;
+        loop {
+            let reply = exchange(client)?;
+            for byte in (reply.len() as u32).to_be_bytes().into_iter().chain(reply) {
+                thread::sleep(pause);
+                client.write_all(&[byte])?;
+            }
+        }
+    })
 }
 
 fn relay(client: &TcpStream, broker_port: u16, cuts: &AtomicUsize) -> io::Result<()> {

@@ -5,10 +5,13 @@ use std::io::{BufReader, Write};
 use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use ngx_kafka_tests::certificates::Certificates;
 use ngx_kafka_tests::http::{self, Response};
 use ngx_kafka_tests::kcat::Record;
 use ngx_kafka_tests::origin::Origin;
-use ngx_kafka_tests::{Folder, Setup, free_port, kafka, project_root, require_kafka};
+use ngx_kafka_tests::{
+    Folder, Nginx, Setup, free_port, kafka, memcheck, project_root, require_kafka,
+};
 use serde_json::{Value, json};
 
 use crate::scene::Scene;
@@ -63,7 +66,7 @@ fn bodies(record: &Record) -> [Option<Vec<u8>>; 2] {
 /// Returns the head, without its date, and the decoded body.
 fn curl(folder: &Folder, url: &str, options: &str) -> (String, Vec<u8>) {
     let mut curl = Command::new("curl");
-    curl.args(["-q", "-sS", "--noproxy", "*", "--max-time", "120", "-D", "head", url]);
+    curl.args(["-q", "-sSk", "--noproxy", "*", "--max-time", "120", "-D", "head", url]);
     let output = curl.args(options.split_whitespace()).current_dir(folder.path()).output().unwrap();
     assert!(output.status.success(), "{url}: {}", String::from_utf8_lossy(&output.stderr));
     let head = folder.text("head").to_lowercase();
@@ -73,23 +76,43 @@ fn curl(folder: &Folder, url: &str, options: &str) -> (String, Vec<u8>) {
 #[test]
 fn bodies_are_captured_as_sent_and_arrive_as_without_capture() {
     require_kafka!();
+    check_every_mode("http", "", |setup| setup);
+}
+
+#[test]
+fn every_mode_works_over_tls() {
+    require_kafka!();
+    let certificates = Certificates::generate();
+    check_every_mode("https", &certificates.presenting("server"), |setup| setup);
+}
+
+#[test]
+fn every_mode_is_clean_under_valgrind() {
+    require_kafka!();
+    memcheck::assert_clean(&mut check_every_mode("http", "", memcheck::checked));
+}
+
+/// Returns nginx, which has stopped.
+fn check_every_mode(scheme: &str, tls: &str, adapt: fn(Setup) -> Setup) -> Nginx {
+    let (ssl, http2) =
+        if scheme == "https" { ("ssl", "http2") } else { ("", "http2-prior-knowledge") };
     let (sent, answer) = (noise(1, 100_000), noise(2, 150_000));
     let (origin, http2_port) = (Origin::start(answer.clone()), free_port());
     let mut http = format!(
-        "{BODIES} proxy_cache_path cache keys_zone=cache:1m;
+        "{BODIES} {tls} proxy_cache_path cache keys_zone=cache:1m;
          upstream origin {{ server 127.0.0.1:{}; }}",
         origin.port
     );
     for (name, capture, _) in SERVERS {
         http += &format!(
-            "server {{ listen 127.0.0.1:@PORT@; listen 127.0.0.1:{http2_port} http2;
+            "server {{ listen 127.0.0.1:@PORT@ {ssl}; listen 127.0.0.1:{http2_port} {ssl} http2;
                        server_name {name}; kafka_capture {capture}; {LOCATIONS} }}"
         );
     }
     let http = http.replace("@DEAD@", &format!("127.0.0.1:{}", free_port()));
     let page = "a<!--# include virtual='/memory' -->b<!--# include virtual='/static' -->c";
     let mut scene = Scene::start_with(1, "", &http, |http| {
-        Setup::new(http).file("sent", &sent).file("static", &answer).file("page", page)
+        adapt(Setup::new(http)).file("sent", &sent).file("static", &answer).file("page", page)
     });
     let edited = [b"tEXt", &answer[..]].concat();
     scene.nginx.folder().write("packed.gz", &sent);
@@ -124,10 +147,10 @@ fn bodies_are_captured_as_sent_and_arrive_as_without_capture() {
         ("/text", "", "", b"text"),
     ];
     let mut expected = Vec::new();
-    for (port, version) in [(scene.nginx.port, "http1.1"), (http2_port, "http2-prior-knowledge")] {
+    for (port, version) in [(scene.nginx.port, "http1.1"), (http2_port, http2)] {
         for (number, &(target, options, sign, response)) in cases.iter().enumerate() {
             let case = format!("/{version}/{number}{target}");
-            let url = format!("http://127.0.0.1:{port}{}", target.replace('@', version));
+            let url = format!("{scheme}://127.0.0.1:{port}{}", target.replace('@', version));
             let request = options.contains("@sent").then_some(&sent[..]);
             let mut without = None;
             for (name, _, limits) in SERVERS {
@@ -154,6 +177,7 @@ fn bodies_are_captured_as_sent_and_arrive_as_without_capture() {
         let lengths = found.each_ref().map(|it| it.as_ref().map(Vec::len));
         assert!(found == expected, "{key}: other bodies, of lengths {lengths:?}");
     }
+    scene.nginx
 }
 
 #[test]

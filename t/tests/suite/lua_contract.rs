@@ -1,10 +1,12 @@
 //! What callers of the Lua modules see. The cases are in `t/lua`.
 
+use std::time::Duration;
+
 use ngx_kafka_tests::fake_broker::FakeBroker;
 use ngx_kafka_tests::kafka::secured::{AWKWARD_USER, Listener, Secured, USER};
 use ngx_kafka_tests::kafka::{self, JavaClient, Kafka};
 use ngx_kafka_tests::sink::Sink;
-use ngx_kafka_tests::{Nginx, Server, free_port, lua, require_kafka, require_secured_kafka};
+use ngx_kafka_tests::{Nginx, Server, free_port, lua, proxy, require_kafka, require_secured_kafka};
 
 /// Runs a file's cases, with every kind of broker that they know by name.
 fn run(file: &str, more: &[(&str, &dyn ToString)], http: &str) -> Nginx {
@@ -68,6 +70,16 @@ fn consumer() {
         ("fetchless", &fetchless.server.port),
     ];
     run("consumer", &facts, "kafka_cluster { brokers @KAFKA@; }");
+}
+
+#[test]
+fn times_and_untrustworthy_brokers() {
+    let (sink, fake) = (Sink::start(), FakeBroker::start());
+    let trickle = proxy::trickle(sink.server.port, Duration::from_millis(50));
+    let facts: [(_, &dyn ToString); _] =
+        [("sink", &sink.server.port), ("trickle", &trickle.port), ("fake", &fake.server.port)];
+    lua::run_cases(&lua::setup(&facts, "", "").start(), "brokers");
+    assert_eq!(fake.received().records, 0);
 }
 
 #[test]

@@ -13,6 +13,8 @@ use ngx_kafka_tests::{
     wait_until,
 };
 
+use crate::scene::{self, Door, numbers};
+
 fn with_sink(sink: &Sink, http: &str, server: &str) -> Setup {
     lua::setup(&[("sink", &sink.server.port)], http, server)
 }
@@ -101,6 +103,57 @@ fn failures_that_no_handler_can_hear_any_more_are_logged() {
     nginx.signal(process::SIGTERM);
     nginx.wait();
     assert_eq!(nginx.log_lines("kafka err: MESSAGE_TOO_LARGE, retryable: false").len(), 1);
+}
+
+#[test]
+fn a_staged_producer_without_a_handler_asks_for_the_leader_again_after_a_failure() {
+    let (fake, former_leader) = (FakeBroker::start(), Server::start(free_port(), |_| Ok(())));
+    let nginx = lua::setup(&[("fake", &fake.server.port)], "", "").start();
+    fake.advertise(former_leader.port);
+    lua::call(&nginx, "lifetime", "flush_staged_without_a_handler");
+    nginx.wait_for_log("buffered messages send to kafka err");
+    fake.advertise(fake.server.port);
+    lua::call(&nginx, "lifetime", "flush_staged_without_a_handler");
+    assert_eq!(fake.received().records, 1);
+}
+
+#[test]
+fn a_configured_cluster_spools_luas_records_and_its_stats_are_those_of_kafka_status() {
+    require_kafka!();
+    let mut door = Door::new(1);
+    let http = scene::cluster(&door.address, "spool spool after=10ms; retry_backoff 20ms;");
+    let mut nginx =
+        lua::setup(&[("topic", &door.topic)], &http, "").with_status().workers(2).start();
+    lua::call(&nginx, "lifetime", "send_through_the_cluster");
+    nginx.wait_for_counts(&[("spooled", 2)]);
+    nginx.kill_all();
+    nginx.start_again();
+    door.open();
+    let status = nginx.wait_for_counts(&[("recovered", 2), ("delivered", 2)]);
+    let mut arrived = numbers(&door.drain(&nginx));
+    arrived.sort();
+    assert_eq!(arrived, [1, 2]);
+
+    let stats = lua::call(&nginx, "lifetime", "stats");
+    for name in
+        ["offered", "recovered", "delivered", "spooled", "dropped.lost", "spool_limit_bytes"]
+    {
+        let line = format!("{name}={}", status.get(name));
+        assert!(stats.lines().any(|it| it == line), "no {line} in {stats}");
+    }
+}
+
+#[test]
+fn luas_own_clients_are_counted_and_so_is_what_their_workers_death_loses() {
+    let sink = Sink::start();
+    let mut nginx = with_sink(&sink, "", "").with_status().start();
+    lua::call(&nginx, "lifetime", "leave_two_in_a_named_producer");
+    assert!(nginx.metrics().contains("records_buffered{cluster=\"lua/own\"} 2\n"));
+    nginx.kill_worker(nginx.workers()[0]);
+    nginx.wait_for_log("\"lua/own\": dropped 2 records (lost)");
+    let status = nginx.status("lua/own");
+    let counts = ["offered", "delivered", "dropped.lost", "buffered"].map(|name| status.get(name));
+    assert_eq!(counts, [3, 1, 2, 0]);
 }
 
 /// Each client that produces maps 256 MB. The heap is left out, since it need not shrink.

@@ -1,9 +1,14 @@
 //! The parameters of `kafka_pass`, and its table of answers.
 
-use ngx_kafka_tests::http::request;
+use std::io::Write;
+use std::time::Instant;
+
+use ngx_kafka_tests::fake_broker::FakeBroker;
+use ngx_kafka_tests::http::{connect, encode, request};
 use ngx_kafka_tests::kafka;
+use ngx_kafka_tests::process::{SIGCONT, SIGSTOP};
 use ngx_kafka_tests::sink::Sink;
-use ngx_kafka_tests::{Setup, require_kafka, unique, wait_until};
+use ngx_kafka_tests::{Setup, free_port, require_kafka, unique, wait_until};
 use serde_json::json;
 
 use crate::pass_scene::*;
@@ -192,6 +197,100 @@ fn in_an_outage_503_is_never_written_and_202_always() {
     }
     assert!(taken > 20);
     assert_eq!(texts(&door.drain(&nginx)), (0..taken).map(body).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_body_without_room_is_503_only_if_an_empty_buffer_would_take_it() {
+    require_kafka!();
+    let mut door = Door::new(1);
+    let locations = format!("location / {{ kafka_pass {} ack=buffer split=lines; }}", door.topic);
+    let nginx = gateway(&door.address, "buffer 64k;", &locations).log_level("error").start();
+    let lines = |count: usize, len: usize| format!("{}\n", "x".repeat(len)).repeat(count);
+    let (fits, mut refused) = (lines(30, 1000), 0);
+    let mut assert_refused = |body: &str, status, reason| {
+        let (name, count) = (format!("refused.{reason}"), body.lines().count());
+        let before = nginx.status("default").get(&name);
+        assert_refusal(&post(&nginx, "/", body), status, reason);
+        refused += count;
+        nginx.wait_for_counts(&[(&name, before + count), ("refused", refused)]);
+    };
+    // Each is smaller than the buffer, and its records are not.
+    let never = [lines(62, 1000), lines(5000, 1)];
+    never.iter().for_each(|body| assert_refused(body, 413, "too_large"));
+    assert_eq!(post(&nginx, "/", lines(50, 1000)).status, 202);
+    never.iter().for_each(|body| assert_refused(body, 413, "too_large"));
+    assert_refused(&fits, 503, "buffer_full");
+    // Not even its first line has room.
+    assert_refused(&lines(1, 15_000), 503, "buffer_full");
+
+    assert_eq!(door.drain(&nginx).len(), 50);
+    for body in [fits, lines(1, 15_000)] {
+        assert_eq!(post(&nginx, "/", body).status, 202);
+        door.drain(&nginx);
+    }
+    never.iter().for_each(|body| assert_refused(body, 413, "too_large"));
+    assert_eq!(door.drain(&nginx).len(), 81);
+}
+
+#[test]
+fn a_worker_whose_cluster_could_not_start_answers_503_shutdown() {
+    let sink = Sink::start();
+    let locations =
+        "location /broker { kafka_pass t; } location /buffer { kafka_pass t ack=buffer; }";
+    let setup = gateway(&sink.server.address(), "buffer 1g;", locations);
+    let mut nginx = setup.under(&["prlimit", "--as=800000000"]).start();
+    for target in ["/broker", "/buffer"] {
+        assert_refusal(&post(&nginx, target, "a"), 503, "shutdown");
+    }
+    nginx.stop();
+    assert_eq!(sink.records("t"), 0);
+    // Any other alert still fails the test.
+    let alert = nginx.wait_for_log("this worker will drop all records");
+    nginx.folder().write("error.log", nginx.log().replace(&alert, ""));
+}
+
+#[test]
+fn a_request_waits_ten_seconds_by_default() {
+    let nginx =
+        gateway(&format!("127.0.0.1:{}", free_port()), "", "location / { kafka_pass t; }").start();
+    let start = Instant::now();
+    assert_refusal(&post(&nginx, "/", "a"), 503, "timeout");
+    assert!(start.elapsed().as_secs() >= 9);
+}
+
+#[test]
+fn requests_that_come_together_share_a_batch() {
+    let broker = FakeBroker::start();
+    let location = "location / { kafka_pass t partition=0 timeout=1m; }";
+    let mut nginx = gateway(&broker.server.address(), "", location).workers(0).start();
+    let (streams, request) =
+        ([(); 50].map(|()| connect(nginx.port)), encode("POST /", "", &[b'a'; 500]));
+    for mut stream in &streams {
+        stream.write_all(&request).unwrap();
+        assert_eq!(answer(stream).status, 200);
+    }
+    assert!(broker.received().largest_request < 1000);
+    nginx.signal(SIGSTOP);
+    streams.iter().for_each(|mut stream| stream.write_all(&request).unwrap());
+    nginx.signal(SIGCONT);
+    streams.iter().for_each(|stream| assert_eq!(answer(stream).status, 200));
+    assert!(broker.received().largest_request > 24 * 500);
+}
+
+#[test]
+fn only_what_nobody_waits_for_is_adopted() {
+    require_kafka!();
+    let mut door = Door::new(1);
+    let locations = "location /broker { kafka_pass T timeout=1h; }
+                     location /buffer { kafka_pass T ack=buffer; }"
+        .replace('T', &door.topic);
+    let mut nginx = gateway(&door.address, "", &locations).start();
+    let _waiting = begin(&nginx, "/broker", "awaited");
+    assert_eq!(post(&nginx, "/buffer", "queued").status, 202);
+    nginx.wait_for_counts(&[("buffered", 2)]);
+    nginx.kill_worker(nginx.workers()[0]);
+    assert_eq!(texts(&door.drain(&nginx)), ["queued"]);
+    nginx.wait_for_counts(&[("delivered", 1), ("refused.shutdown", 1), ("dropped", 0)]);
 }
 
 #[test]

@@ -1,9 +1,14 @@
 //! Bodies as people send them, and as nobody should.
 
+use std::io::Write;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::thread;
+
 use ngx_kafka_testkit::seeded;
+use ngx_kafka_tests::http::{Client, connect, encode};
 use ngx_kafka_tests::process::status;
 use ngx_kafka_tests::sink::Sink;
-use ngx_kafka_tests::{free_port, require_kafka};
+use ngx_kafka_tests::{free_port, require_kafka, wait_until};
 
 use crate::pass_scene::*;
 use crate::scene::texts;
@@ -103,4 +108,64 @@ fn bombs_are_answered_within_a_cap_on_memory_and_processor_time() {
     let worker = nginx.workers()[0];
     let (peak, cpu) = (status(worker, "VmHWM"), ngx_kafka_tests::process::cpu_time(worker));
     println!("{peak} kB at the peak, {cpu:?} in all");
+}
+
+#[test]
+fn gzip_is_decoded_within_client_max_body_size() {
+    let sink = Sink::start();
+    let locations = format!("client_max_body_size 1000; {}", LOCATIONS.replace("@TOPIC@", "t"));
+    let nginx = gateway(&sink.server.address(), "", &locations).start();
+    for target in ["/lines", "/whole"] {
+        assert_refusal(&post_with(&nginx, target, GZIP, gzip([b'a'; 1001])), 413, "too_large");
+        assert_eq!(post_with(&nginx, target, GZIP, gzip([b'a'; 1000])).status, 200);
+    }
+    assert_eq!(sink.records("t"), 2);
+}
+
+#[test]
+fn other_requests_are_served_between_and_during_bombs() {
+    const ROUNDS: usize = 10;
+    let sink = Sink::start();
+    let locations = "client_max_body_size 5m; access_log order.log;
+                     location /bomb { kafka_pass t split=lines; } location /other { kafka_pass t timeout=1m; }";
+    let nginx = &gateway(&sink.server.address(), "", locations).log_level("error").start();
+    let bombs = [
+        (GZIP, gzip(vec![b'\n'; 1 << 20]).repeat(4096), 413),
+        ("", "\n".repeat(1_000_000).into(), 400),
+        ("", "a\n".repeat(1_000_000).into(), 413),
+    ];
+    let (other, mut client) = (encode("POST /other", "", b"a"), Client::new(nginx.port));
+
+    let halves = bombs.each_ref().map(|(headers, body, status)| {
+        let (mut stream, mut first) = (connect(nginx.port), encode("POST /bomb", headers, body));
+        let rest = first.split_off(first.len() / 2);
+        stream.write_all(&first).unwrap();
+        (stream, rest, *status)
+    });
+    assert_eq!(client.send(&other), 200);
+    for (mut stream, rest, status) in halves {
+        stream.write_all(&rest).unwrap();
+        assert_eq!(answer(&stream).status, status);
+    }
+
+    // The bombs end only once the others have been served, so those cannot wait for their end.
+    let served = &AtomicUsize::new(0);
+    thread::scope(|scope| {
+        for (headers, body, status) in &bombs {
+            scope.spawn(move || {
+                wait_until("the others", || {
+                    assert_eq!(post_with(nginx, "/bomb", headers, body).status, *status);
+                    served.load(SeqCst) == ROUNDS
+                })
+            });
+        }
+        for round in 1..=ROUNDS {
+            let bombs = || nginx.folder().text("order.log").matches("/bomb").count();
+            let before = bombs();
+            wait_until("another bomb", || bombs() > before);
+            assert_eq!(client.send(&other), 200);
+            served.store(round, SeqCst);
+        }
+    });
+    assert_eq!(sink.records("t"), ROUNDS + 1);
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use ngx_kafka_tests::http::{Client, Load, send_numbered};
 use ngx_kafka_tests::process::{self, SIGQUIT, SIGTERM};
-use ngx_kafka_tests::{Nginx, free_port, require_kafka, wait_until};
+use ngx_kafka_tests::{Nginx, free_port, require_kafka, wait_for, wait_until};
 
 use crate::pass_scene::{assert_refusal, gateway, post};
 use crate::scene::*;
@@ -155,6 +155,31 @@ fn an_outage_longer_than_the_ring_loses_nothing_and_is_replayed_beside_live_traf
         ("oldest_record_age_seconds", 0),
     ]);
     assert_eq!(files(&nginx), [""; 0].map(PathBuf::from));
+}
+
+#[test]
+fn the_replay_keeps_to_send_rate_and_lets_live_records_go_first() {
+    require_kafka!();
+    let mut door = Door::new(1);
+    let mut nginx = door.setup(&format!("{SPOOL} send_rate records=1000;")).start();
+    send_numbered(nginx.port, 0..20_000);
+    nginx.wait_for_counts(&[("spooled", 20_000), ("spool_limit_bytes", 1 << 30)]);
+    // With nothing in memory, only the files can tell an age.
+    nginx.stop();
+    nginx.start_again();
+    wait_until("their age", || nginx.status("default").get("oldest_record_age_seconds") > 0);
+
+    let (start, delivered) = (Instant::now(), || nginx.status("default").get("delivered"));
+    door.open();
+    wait_until("a part of the replay", || delivered() >= 2000);
+    // A second's worth may go at once.
+    assert!(delivered() as f64 <= 1000.0 * (start.elapsed().as_secs_f64() + 1.1));
+    send_numbered(nginx.port, 20_000..20_001);
+    let ahead = delivered();
+    let place = wait_for("the live record", || {
+        numbers(&door.kafka.read(&door.topic)).iter().position(|&number| number == 20_000)
+    });
+    assert!(place < ahead + 3000, "{place} after {ahead}");
 }
 
 #[test]

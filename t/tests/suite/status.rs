@@ -1,11 +1,16 @@
 //! `kafka_status`, and the alert rules and the dashboard that read it.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::io::{self, Write};
+use std::net::UdpSocket;
 use std::process::Command;
+use std::time::Duration;
+use std::{fs, thread};
 
+use ngx_kafka_tests::fake_broker::FakeBroker;
 use ngx_kafka_tests::http::{request, send_numbered};
-use ngx_kafka_tests::{Nginx, Setup, free_port, project_root, require_kafka, wait_until};
+use ngx_kafka_tests::sink::Sink;
+use ngx_kafka_tests::{Nginx, Server, Setup, free_port, project_root, require_kafka, wait_until};
 
 use crate::scene::*;
 
@@ -103,6 +108,63 @@ fn totals_cover_all_workers_survive_reloads_and_agree_in_both_styles() {
     assert!(sample(&nginx, "delivery_duration_seconds_bucket", ",le=\"0.1\"") <= 500.0);
     assert!(sample(&nginx, "delivery_duration_seconds_sum", "") > 100.0);
     promtool(&nginx, &["check", "metrics"]);
+}
+
+#[test]
+fn each_kind_of_error_has_its_own_count() {
+    let (fake, sink, names) =
+        (FakeBroker::start(), Sink::start(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let web = Server::start(free_port(), |mut stream| {
+        stream.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n")?;
+        io::copy(&mut stream, &mut io::sink()).map(drop)
+    });
+    let login = "sasl SCRAM-SHA-256; sasl_user a; sasl_password b";
+    let clusters = [
+        ("dns", format!("other.test; resolver {} ipv6=off", names.local_addr().unwrap())),
+        ("connect", format!("127.0.0.1:{}", free_port())),
+        ("tls", format!("{}; ssl on", web.address())),
+        ("auth", format!("{}; {login}", fake.server.address())),
+        ("protocol", web.address()),
+        ("broker", format!("{}; idempotence off", sink.server.address())),
+    ];
+    names.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+    thread::spawn(move || crate::connections::serve_names(&names));
+    let http = clusters.each_ref().map(|(kind, brokers)| {
+        format!(
+            "kafka_cluster {kind} {{ brokers {brokers}; }} kafka_topic error-19-t cluster={kind};"
+        )
+    });
+    let nginx = Setup::serving(http.concat()).with_status().start();
+    nginx.get("/");
+    for (kind, _) in clusters {
+        wait_until(kind, || nginx.status(kind).get("errors") > 0);
+        let status = nginx.status(kind);
+        assert_eq!(status.get(&format!("errors.{kind}")), status.get("errors"), "{status:?}");
+    }
+}
+
+#[test]
+fn buffer_bytes_are_those_of_the_fullest_worker() {
+    let http = |buffer| {
+        cluster(
+            &format!("127.0.0.1:{}", free_port()),
+            &format!("buffer {buffer}; drain_timeout 1h;"),
+        ) + "kafka_topic t format=id; server { listen 127.0.0.1:@PORT@; return 204; }"
+    };
+    let mut nginx = Setup::new(http("1m")).with_status().start();
+    send_numbered(nginx.port, 1000..1200);
+    let first = nginx.wait_for_counts(&[("buffered", 200)]).get("buffer_bytes");
+    // The old worker stays, with its records.
+    nginx.reconfigure(&http("2m"));
+    nginx.wait_for_log("gracefully shutting down");
+    for (range, bytes, limit) in [(1200..1300, first, 1 << 20), (1300..1600, 2 * first, 2 << 20)] {
+        send_numbered(nginx.port, range.clone());
+        nginx.wait_for_counts(&[
+            ("buffered", range.end - 1000),
+            ("buffer_bytes", bytes),
+            ("buffer_limit_bytes", limit),
+        ]);
+    }
 }
 
 #[test]
