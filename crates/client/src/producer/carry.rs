@@ -144,7 +144,7 @@ impl Producer {
         if run != 0 {
             self.ledger.borrowed.add(size);
         }
-        self.schedule.add_to_round(size, now, &mut self.wake);
+        self.schedule.add_to_round(size, 0, now, &mut self.wake);
         Admission::Taken
     }
 

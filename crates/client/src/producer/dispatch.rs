@@ -63,7 +63,7 @@ impl Producer {
             self.stop_compressing(connection.node);
         }
         let mut batches = self.take_batches(connection.node, now);
-        batches.sort_by_key(|batch| batch.partition);
+        batches.sort_by_cached_key(|batch| batch.partition);
         if batches.iter().any(|batch| batch.topic_id == 0) {
             version = version.min(produce::FIRST_WITH_TOPIC_IDS - 1);
         }

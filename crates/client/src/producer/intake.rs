@@ -100,7 +100,7 @@ impl Producer {
         (state.used_at, state.is_trusted) = (now, state.is_trusted | is_trusted);
         let linger =
             if flags & flag::AWAITED != 0 || self.draining { 0 } else { self.config.linger };
-        self.schedule.add_to_round(size, now + linger, &mut self.wake);
+        self.schedule.add_to_round(size, linger, now, &mut self.wake);
         Ok(serial)
     }
 

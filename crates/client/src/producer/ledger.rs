@@ -123,7 +123,9 @@ impl Ledger {
         ring.settle(queue, count, |position, record| {
             let likeness = (record.sender(), record.flags(), record.age(now));
             if run.likeness != Some(likeness) {
-                self.end_run(&run, position, first);
+                if position > 0 {
+                    self.end_run(&run, position, first);
+                }
                 run = self.start_run(record, position, first, now);
                 run.likeness = Some(likeness).filter(|_| !record.has(ONE_BY_ONE));
             }

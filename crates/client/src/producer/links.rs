@@ -1,10 +1,12 @@
 //! The producer's side of its connections: bytes in and out, and what their loss means.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::Producer;
 use super::dispatch::Batch;
 use super::refresh::Query;
+use super::topics::PartitionId;
 use crate::network::{Answer, Connection, Fault, News, Versions};
 use crate::wire::{self, Api, produce};
 use crate::{Breakdown, Cause, ConnectionId, Event, Millis};
@@ -128,22 +130,28 @@ impl Producer {
         if has_moves {
             self.network.add_brokers(response.leaders);
         }
+        let topics = batches.chunk_by(|a, b| a.partition.topic == b.partition.topic);
+        let by_id: BTreeMap<_, _> =
+            topics.map(|it| (it[0].topic_id, it[0].partition.topic)).collect();
+        let mut next = 0;
         for answers in response.topics {
             let topic = if version >= produce::FIRST_WITH_TOPIC_IDS {
-                batches
-                    .iter()
-                    .find(|batch| batch.topic_id == answers.id)
-                    .map(|it| it.partition.topic)
+                by_id.get(&answers.id).copied()
             } else {
                 self.topics.find(answers.name)
             };
+            let Some(topic) = topic else { continue };
             for answer in answers.partitions {
-                let wanted = (topic, answer.index as u32);
-                let key = |batch: &Batch| (Some(batch.partition.topic), batch.partition.index);
-                if let Ok(at) = batches.binary_search_by_key(&wanted, key)
+                let wanted = PartitionId { topic, index: answer.index as u32 };
+                // Answers often keep the request's order.
+                let guess = Some(next)
+                    .filter(|&at| batches.get(at).is_some_and(|it| it.partition == wanted));
+                let search = || batches.binary_search_by_key(&wanted, |it| it.partition).ok();
+                if let Some(at) = guess.or_else(search)
                     && !std::mem::replace(&mut is_answered[at], true)
                 {
                     self.settle(&batches[at], &answer, id.node, now);
+                    next = at + 1;
                 }
             }
         }

@@ -94,7 +94,7 @@ impl Producer {
         Self {
             topics: Default::default(),
             network: Network::new(&config, seed),
-            schedule: schedule::Schedule::new(config.batch_size.min(ring.capacity() / 4)),
+            schedule: schedule::Schedule::new(config.batch_size, ring.capacity() / 4),
             assembler: assembly::Assembler::new(config.compression),
             identity: identity::Identity::new(&config),
             refresh: Default::default(),
@@ -165,7 +165,7 @@ impl Producer {
     /// Ends the present linger at `time`, if not before.
     #[inline]
     pub fn flush_at(&mut self, time: Millis) {
-        self.schedule.add_to_round(0, time, &mut self.wake);
+        self.schedule.end_round_by(time, &mut self.wake);
     }
 
     /// Frees what is kept only to be used again.

@@ -14,6 +14,11 @@ use crate::report::Outage;
 use crate::wake::Wake;
 use crate::{ErrorKind, Level, Millis};
 
+/// Spread over more partitions than this, `batch_size` makes batches of a few records, each of
+/// which costs both sides more than its records do. Such a round may fill for a little longer.
+const WIDE_ROUND: usize = 64;
+const THIN_GRACE: Millis = 20;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Phase {
     /// Has no records.
@@ -28,6 +33,7 @@ pub(super) enum Phase {
 
 pub(super) struct Schedule {
     batch_size: usize,
+    max_round: usize,
     round: u64,
     round_bytes: usize,
     round_end: Millis,
@@ -45,9 +51,11 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(batch_size: usize) -> Self {
+    /// A round never holds more than `max_round` bytes, however they are spread.
+    pub fn new(batch_size: usize, max_round: usize) -> Self {
         Self {
-            batch_size,
+            batch_size: batch_size.min(max_round),
+            max_round,
             round: 0,
             round_bytes: 0,
             round_end: Millis::MAX,
@@ -71,9 +79,18 @@ impl Schedule {
     }
 
     #[inline]
-    pub fn add_to_round(&mut self, size: usize, due: Millis, wake: &mut Wake) {
+    pub fn add_to_round(&mut self, size: usize, mut linger: Millis, now: Millis, wake: &mut Wake) {
         self.round_bytes += size;
-        let due = if self.round_bytes >= self.batch_size { 0 } else { due };
+        if self.round_bytes >= self.batch_size {
+            let enough = self.batch_size / WIDE_ROUND * self.lingering.len();
+            let is_thin = self.round_bytes < enough.min(self.max_round);
+            linger = linger.min(if is_thin { THIN_GRACE } else { 0 });
+        }
+        self.end_round_by(now + linger, wake);
+    }
+
+    #[inline]
+    pub fn end_round_by(&mut self, due: Millis, wake: &mut Wake) {
         if due < self.round_end {
             self.round_end = due;
             wake.at(due);

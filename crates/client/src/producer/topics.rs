@@ -1,9 +1,9 @@
 //! The topics in use, and what is known of their partitions.
 
 use std::cell::Cell;
-use std::collections::HashMap;
 use std::ops::{Index, IndexMut};
 
+use foldhash::HashMap;
 use ngx_kafka_store::{QueueId, Ring};
 
 use super::doubt::Doubt;

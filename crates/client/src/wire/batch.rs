@@ -49,26 +49,26 @@ impl Header {
     pub fn seal(&self, batch: &mut [u8]) {
         let none = Sequence { producer_id: -1, epoch: -1, first: -1 };
         let sequence = self.sequence.unwrap_or(none);
-        let fields: [&[u8]; _] = [
-            &0_i64.to_be_bytes(), // base offset
-            &(batch.len() as i32 - 12).to_be_bytes(),
-            &(-1_i32).to_be_bytes(), // leader epoch
-            &[2],                    // format version
-            &[0; 4],                 // checksum
-            &self.codec.map_or(0, |codec| codec as i16).to_be_bytes(),
-            &(self.count - 1).to_be_bytes(),
-            &self.first_timestamp.to_be_bytes(),
-            &self.max_timestamp.to_be_bytes(),
-            &sequence.producer_id.to_be_bytes(),
-            &sequence.epoch.to_be_bytes(),
-            &sequence.first.to_be_bytes(),
-            &self.count.to_be_bytes(),
-        ];
-        let mut at = 0;
-        for field in fields {
-            batch[at..at + field.len()].copy_from_slice(field);
-            at += field.len();
-        }
+        let len = batch.len() as i32 - 12;
+        let mut rest = &mut batch[..HEADER_LEN];
+        let mut put = |field: &[u8]| {
+            let (place, after) = std::mem::take(&mut rest).split_at_mut(field.len());
+            place.copy_from_slice(field);
+            rest = after;
+        };
+        put(&0_i64.to_be_bytes()); // base offset
+        put(&len.to_be_bytes());
+        put(&(-1_i32).to_be_bytes()); // leader epoch
+        put(&[2]); // format version
+        put(&[0; 4]); // checksum
+        put(&self.codec.map_or(0, |codec| codec as i16).to_be_bytes());
+        put(&(self.count - 1).to_be_bytes());
+        put(&self.first_timestamp.to_be_bytes());
+        put(&self.max_timestamp.to_be_bytes());
+        put(&sequence.producer_id.to_be_bytes());
+        put(&sequence.epoch.to_be_bytes());
+        put(&sequence.first.to_be_bytes());
+        put(&self.count.to_be_bytes());
         let checksum = crc32c::crc32c(&batch[ATTRIBUTES..]);
         batch[ATTRIBUTES - 4..ATTRIBUTES].copy_from_slice(&checksum.to_be_bytes());
     }

@@ -83,7 +83,17 @@ impl<'a> Reader<'a> {
         }
     }
 
+    #[inline]
     fn varint(&mut self) -> Result<u32, Malformed> {
+        if let [byte @ ..0x80, rest @ ..] = self.bytes {
+            self.bytes = rest;
+            return Ok((*byte).into());
+        }
+        self.long_varint()
+    }
+
+    #[inline(never)]
+    fn long_varint(&mut self) -> Result<u32, Malformed> {
         let mut value = 0;
         for shift in (0..35).step_by(7) {
             let byte: u8 = self.get()?;

@@ -417,3 +417,22 @@ fn a_topic_that_is_known_to_be_missing_is_held_to_half_even_when_it_comes_fast()
     let refused = flow(&mut world, 3000, [Draft { topic: "missing", len: 15_000, ..DRAFT }, to(1)]);
     assert!(refused[1] == 0 && world.producer.inner.buffered().bytes <= BUFFER / 2);
 }
+
+#[test]
+fn batch_size_ends_the_linger_at_once_unless_it_is_spread_thinly() {
+    for (partitions, records, is_at_once) in [(64, 128, true), (256, 256, false), (256, 512, true)]
+    {
+        let config = Config { linger: 60_000, batch_size: 16 * 1024, ..Config::default() };
+        let mut world = World::new(config, BUFFER, seeded());
+        world.cluster.create_topic("t", partitions as usize);
+        world.offer(to(0)).unwrap();
+        world.drain();
+        world.run_for(1000);
+        for record in 0..records {
+            world.offer(Draft { awaited: false, ..to(record % partitions) }).unwrap();
+        }
+        let wait = world.producer.inner.deadline().saturating_sub(world.now);
+        assert_eq!(wait, if is_at_once { 0 } else { 20 }, "{records} in {partitions}");
+        assert!(world.drain() < 1000);
+    }
+}
