@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use ngx_kafka_client::{Millis, Partitioner};
+use ngx_kafka_client::Millis;
 
 use super::values::{Value, set_once};
 use crate::nginx::{Conf, ConfError};
@@ -41,6 +41,6 @@ impl SpoolSettings {
     }
 
     pub fn path_checksum(&self) -> u64 {
-        Partitioner::Crc32.hash(self.path.as_os_str().as_bytes()).into()
+        crc32fast::hash(self.path.as_os_str().as_bytes()).into()
     }
 }

@@ -1,4 +1,4 @@
-//! The tables through which nginx finds the modules in this library, and what their directives share.
+//! The tables through which nginx finds this library's modules, and what their directives share.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr;

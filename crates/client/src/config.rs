@@ -1,4 +1,4 @@
-//! What a producer is told at the start.
+//! What a client is told at the start.
 
 use crate::{Address, Compression, Millis, Partitioner, Sasl};
 

@@ -1,4 +1,4 @@
-//! The earliest time at which the producer has something to do.
+//! The earliest time at which a client has something to do.
 
 use crate::Millis;
 

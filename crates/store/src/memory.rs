@@ -1,4 +1,4 @@
-//! The pages under a ring.
+//! The pages under a ring, or under the arena's table.
 #![allow(unsafe_code)]
 
 use std::fs::File;

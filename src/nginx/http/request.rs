@@ -64,13 +64,8 @@ impl Request {
 
     /// The values of the request's headers of that name.
     pub fn headers<'a>(&'a self, name: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
-        let first = &self.fields().headers_in.headers.part;
-        // SAFETY: the parts of the list live as long as the request.
-        let parts = std::iter::successors(Some(first), |part| unsafe { part.next.as_ref() });
-        let all = parts.flat_map(|part| {
-            // SAFETY: each part has `nelts` headers, which live as long as the request.
-            (0..part.nelts).map(|at| unsafe { &*part.elts.cast::<ffi::ngx_table_elt_t>().add(at) })
-        });
+        // SAFETY: the list and its headers live as long as the request.
+        let all = unsafe { each_header(&self.fields().headers_in.headers).map(|header| &*header) };
         all.filter(|it| it.hash != 0 && it.key.as_bytes().eq_ignore_ascii_case(name))
             .map(|it| it.value.as_bytes())
     }
@@ -85,4 +80,17 @@ impl Request {
         // SAFETY: valid during the handler.
         unsafe { &*self.0 }
     }
+}
+
+/// # Safety
+///
+/// `list` is one of a live request's lists of headers.
+pub(super) unsafe fn each_header(
+    list: &ffi::ngx_list_t,
+) -> impl Iterator<Item = *mut ffi::ngx_table_elt_t> {
+    // SAFETY: by the caller's promise. Each part has `nelts` headers.
+    let parts = std::iter::successors(Some(&list.part), |part| unsafe { part.next.as_ref() });
+    parts.flat_map(|part| {
+        (0..part.nelts).map(|at| part.elts.cast::<ffi::ngx_table_elt_t>().wrapping_add(at))
+    })
 }

@@ -5,6 +5,7 @@ use ngx::ffi::{self, ngx_int_t, ngx_str_t};
 use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
 
 use super::Request;
+use super::request::each_header;
 use crate::nginx::OK;
 
 /// What a content handler returns to nginx.
@@ -75,15 +76,11 @@ impl Request {
 
     /// Takes back what `add_header` added.
     pub fn remove_header(&self, name: &'static str) {
-        // SAFETY: each part of the list holds `nelts` headers. nginx skips one whose hash is 0.
+        // SAFETY: the request is live. nginx skips a header whose hash is 0.
         unsafe {
-            let first = &self.fields().headers_out.headers.part;
-            for part in std::iter::successors(Some(first), |part| part.next.as_ref()) {
-                for index in 0..part.nelts {
-                    let header = &mut *part.elts.cast::<ffi::ngx_table_elt_t>().add(index);
-                    if header.hash != 0 && header.key.as_bytes() == name.as_bytes() {
-                        header.hash = 0;
-                    }
+            for header in each_header(&self.fields().headers_out.headers) {
+                if (*header).hash != 0 && (*header).key.as_bytes() == name.as_bytes() {
+                    (*header).hash = 0;
                 }
             }
         }

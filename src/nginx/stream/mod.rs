@@ -3,7 +3,16 @@
 
 mod module;
 mod session;
+mod variables;
+
+use std::ffi::{CStr, c_void};
 
 pub use module::Directive;
 pub(super) use module::{main_of, ngx_stream_kafka_module};
 pub use session::Session;
+
+/// Null if there is no such symbol.
+fn find(name: &CStr) -> *mut c_void {
+    // SAFETY: takes any name.
+    unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }
+}

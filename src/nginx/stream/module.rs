@@ -6,7 +6,7 @@ use ngx::ffi::{
     self, ngx_command_t, ngx_conf_t, ngx_cycle_t, ngx_int_t, ngx_module_t, ngx_stream_conf_ctx_t,
 };
 
-use super::session::{self, Session};
+use super::{Session, variables};
 use crate::logging::Logs;
 use crate::nginx::conf::status;
 use crate::nginx::modules::{self, create};
@@ -113,7 +113,7 @@ unsafe extern "C" fn on_directive(
 }
 
 unsafe extern "C" fn init_main(parser: *mut ngx_conf_t, _: *mut c_void) -> *mut c_char {
-    status(Conf(parser).run(session::define_time))
+    status(Conf(parser).run(variables::define_time))
 }
 
 unsafe extern "C" fn merge_server(

@@ -177,7 +177,7 @@ impl Assembler {
 }
 
 impl Job {
-    /// Its records are in the request from `start` on, compressed if they took `plain` bytes before.
+    /// Its records are in the request from `start` on. If compressed, they took `plain` bytes.
     fn end_batch(&mut self, mut header: Header, plain: Option<usize>, start: usize) {
         let (batch, sent) = (&mut self.batches[self.done], self.request.out().len() - start);
         batch.encoded = (plain.unwrap_or(sent), sent);

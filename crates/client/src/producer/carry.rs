@@ -97,13 +97,7 @@ impl Producer {
             (None, Some(_)) => (assigned, true),
             (partition, _) => (partition, record.is_hash && partition.is_some()),
         };
-        let wish = match (partition, record.key) {
-            (Some(hash), _) if is_hash => Wish::KeyHash(hash),
-            (Some(index), _) => Wish::Partition(index),
-            (None, key) => {
-                key.map_or(Wish::Any, |key| Wish::KeyHash(self.config.partitioner.hash(key)))
-            }
-        };
+        let wish = Wish::of(partition, is_hash, record.key, self.config.partitioner);
         let target = self.route_new(topic, wish, now);
         if let (Source::Ring { only_flowing: true }, Some(index)) = (source, target)
             && self.partition_flow(PartitionId { topic, index }, now) != Flow::Open

@@ -1,22 +1,14 @@
-//! The one way in. Nothing here allocates, except for a topic name's first record and for records
-//! that are awaited.
+//! The way in for new records. Nothing here allocates, except for a topic name's first record and
+//! for records that are awaited.
 
 use ngx_kafka_store::{Backlog, Content, Envelope, RECORD_OVERHEAD, StageError, flag, measure};
 
 use super::offer::{check_topic_name, check_variable_name};
-use super::{Offer, Placement, Producer, Sender, Topic, TopicId};
+use super::{Offer, Placement, Producer, Sender, Topic};
 use crate::report::Excerpt;
 use crate::{Cause, Millis, Reason};
 
 impl Producer {
-    /// Registers a name that has passed [`check_topic_name`].
-    pub fn add_literal_topic(&mut self, name: &[u8]) -> TopicId {
-        let id =
-            self.topics.find(name).unwrap_or_else(|| self.topics.add(name, true, &mut self.ring));
-        self.topics.make_literal(id);
-        id
-    }
-
     /// Renders a record into the ring and returns its serial number. A refusal has been counted,
     /// and will be logged if the sender is absent.
     #[inline]
@@ -104,9 +96,9 @@ impl Producer {
         Ok(serial)
     }
 
-    /// Accepts all of `count` records or none. `offer` is called with each position, and offers one
-    /// record, whose sender is not absent. Returns the first serial; the others follow it. Their values take at
-    /// least `least_bytes` together.
+    /// Accepts all of `count` records or none. `offer` is called with each position, and offers
+    /// one record, whose sender is not absent. Returns the first serial; the others follow it.
+    /// Their values take at least `least_bytes` together.
     #[inline]
     pub fn offer_all(
         &mut self,
@@ -156,40 +148,6 @@ impl Producer {
     pub fn count_refusal(&mut self, reason: Reason) {
         self.ledger.stats.offered += 1;
         self.ledger.stats.refused[reason as usize] += 1;
-    }
-
-    /// Forgets a topic if it is idle and not literal.
-    pub(super) fn forget_topic(&mut self, id: TopicId) {
-        if !self.topics[id].is_literal && self.topics[id].is_idle(&self.ring) {
-            for mut partition in self.topics.remove(id, &mut self.ring) {
-                self.identity.retire(&mut partition.numbering);
-            }
-        }
-    }
-
-    #[cold]
-    pub(super) fn add_variable_topic(&mut self, name: &[u8], now: Millis) -> Option<TopicId> {
-        if self.topics.variable_count() >= self.config.max_topics {
-            if self.topics.crowded_at == Some(now) {
-                return None;
-            }
-            let victim = self.least_useful_topic();
-            self.topics.crowded_at = victim.is_none().then_some(now);
-            self.forget_topic(victim?);
-        }
-        Some(self.topics.add(name, false, &mut self.ring))
-    }
-
-    /// Names that turn out not to exist can push out at most half of those that do.
-    fn least_useful_topic(&self) -> Option<TopicId> {
-        let variable = || self.topics.iter().filter(|(_, topic)| !topic.is_literal);
-        let doubtful = variable().filter(|(_, topic)| topic.partition_count == 0).count();
-        let spares_known = 2 * doubtful >= self.config.max_topics;
-        variable()
-            .filter(|(_, topic)| topic.partition_count == 0 || !spares_known)
-            .filter(|(_, topic)| topic.is_idle(&self.ring))
-            .min_by_key(|(_, topic)| (topic.partition_count > 0, topic.used_at))
-            .map(|(id, _)| id)
     }
 
     pub(super) fn size_limit(&self) -> Cause {

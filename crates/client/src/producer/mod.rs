@@ -7,7 +7,10 @@
 //! 5. `links` carries the bytes both ways.
 //! 6. `settle` acts on the broker's `verdict`, and `ledger` records the outcome.
 //!
-//! With a spool, `overflow` takes records aside for it, and `carry` takes them in again.
+//! With a spool, `overflow` takes records aside for it, and `carry` takes them in again. Beside
+//! that way, `topics` holds what is known and `registry` chooses what to keep; `identity` numbers
+//! batches, `doubt` remembers those that may have been written, and `pacer` spaces requests;
+//! `patience` and `withdrawal` serve senders who will not wait; `health` and `tally` serve metrics.
 //!
 //! A partition has at most one unresolved batch, which is always the front of its queue. Records
 //! stay in the ring until settled, so a retry encodes them again and no batch is kept in memory.
@@ -27,9 +30,11 @@ mod overflow;
 mod pacer;
 mod patience;
 mod refresh;
+mod registry;
 mod routing;
 mod schedule;
 mod settle;
+mod tally;
 mod topics;
 mod verdict;
 mod withdrawal;

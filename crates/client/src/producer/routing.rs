@@ -6,7 +6,7 @@ use super::schedule::Phase;
 use super::topics::PartitionId;
 use super::{Producer, TopicId};
 use crate::report::Cause;
-use crate::{Millis, Reason};
+use crate::{Millis, Partitioner, Reason};
 
 /// Records that one event may take out of the unassigned queues.
 const ROUTED_PER_EVENT: usize = 8192;
@@ -17,6 +17,17 @@ pub(super) enum Wish {
     Partition(u32),
     KeyHash(u32),
     Any,
+}
+
+impl Wish {
+    #[inline(always)]
+    pub fn of(partition: Option<u32>, is_hash: bool, key: Option<&[u8]>, by: Partitioner) -> Self {
+        match partition {
+            Some(hash) if is_hash => Self::KeyHash(hash),
+            Some(index) => Self::Partition(index),
+            None => key.map_or(Self::Any, |key| Self::KeyHash(by.hash(key))),
+        }
+    }
 }
 
 /// The partition that a topic's keyless records are filling.
@@ -38,13 +49,12 @@ impl Sticky {
 impl Producer {
     #[inline]
     pub(super) fn wish(&self, record: &Record) -> Wish {
-        match record.partition() {
-            Some(hash) if record.has(flag::HASHED) => Wish::KeyHash(hash),
-            Some(index) => Wish::Partition(index),
-            None => record
-                .key()
-                .map_or(Wish::Any, |key| Wish::KeyHash(self.config.partitioner.hash(key))),
-        }
+        Wish::of(
+            record.partition(),
+            record.has(flag::HASHED),
+            record.key(),
+            self.config.partitioner,
+        )
     }
 
     /// `None` when the record must wait among the topic's unassigned ones.

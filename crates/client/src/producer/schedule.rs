@@ -129,6 +129,12 @@ impl Producer {
         }
     }
 
+    /// A queue may have been emptied behind the schedule's back, or have another record in front.
+    pub(super) fn note_removal(&mut self) {
+        (self.schedule.is_stale, self.routing_due) = (true, true);
+        self.wake.at_once();
+    }
+
     /// Sorts every listed partition afresh, after leaders have changed or records have failed.
     pub(super) fn reschedule_all(&mut self, now: Millis) {
         let mut listed: Vec<_> =

@@ -216,6 +216,11 @@ impl TopicState {
 }
 
 impl Partition {
+    /// Whether the record belongs to a batch that must stay as it is.
+    pub fn pins(&self, serial: u64) -> bool {
+        (self.phase == Phase::InFlight || self.doubt.is_some()) && serial < self.sent_below
+    }
+
     fn new(queue: QueueId) -> Self {
         Self {
             queue,

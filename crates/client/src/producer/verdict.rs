@@ -1,4 +1,5 @@
-//! What each answer to a batch means. This is the only place that interprets Produce's errors.
+//! What each answer to a batch means. Only a producer with limited attempts also asks
+//! whether Kafka calls the error retriable.
 
 use crate::Reason;
 use crate::wire::ErrorCode;

@@ -2,8 +2,6 @@
 
 use super::Producer;
 use super::ledger::Failure;
-use super::schedule::Phase;
-use super::topics::Partition;
 use crate::Reason;
 
 impl Producer {
@@ -27,18 +25,5 @@ impl Producer {
         self.ledger.stats.refused[reason as usize] += 1;
         self.note_removal();
         Some(failure)
-    }
-
-    /// A queue may have been emptied behind the schedule's back, or have another record in front.
-    pub(super) fn note_removal(&mut self) {
-        (self.schedule.is_stale, self.routing_due) = (true, true);
-        self.wake.at_once();
-    }
-}
-
-impl Partition {
-    /// Whether the record belongs to a batch that must stay as it is.
-    pub(super) fn pins(&self, serial: u64) -> bool {
-        (self.phase == Phase::InFlight || self.doubt.is_some()) && serial < self.sent_below
     }
 }

@@ -19,7 +19,7 @@ macro_rules! error_codes {
                 }
             }
 
-            /// As Kafka's protocol guide has it. The producer goes by its own, finer verdicts.
+            /// As Kafka's protocol guide has it. The producer's own verdicts are finer.
             pub fn is_retriable(self) -> bool {
                 match self.0 {
                     $($code => !stringify!($($retriable)?).is_empty(),)*

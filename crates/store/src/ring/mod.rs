@@ -26,7 +26,7 @@ use crate::record::{self, Content, Envelope, Record, field, flag};
 use extents::{Extents, MARKER};
 use queues::Queues;
 pub use queues::{Backlog, QueueId};
-pub use remains::{Choice, Remains};
+pub use remains::Remains;
 
 const END: u32 = 0;
 const LIVE: u32 = 1;
@@ -63,6 +63,13 @@ pub struct Ring {
 pub struct Staged {
     at: usize,
     size: usize,
+}
+
+/// What to do with a record that is shown.
+pub enum Choice {
+    Take,
+    Skip,
+    Stop,
 }
 
 #[derive(Debug, PartialEq)]

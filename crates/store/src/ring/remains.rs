@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{END, FIRST_ENTRY, JUMP, KIND, LIVE, MARKER, SETTLED, TAIL_WORD};
+use super::{Choice, END, FIRST_ENTRY, JUMP, KIND, LIVE, MARKER, SETTLED, TAIL_WORD};
 use crate::record::{Record, field, flag};
 use crate::{Backlog, Carried, Memory};
 
@@ -15,14 +15,6 @@ pub struct Remains {
     pub awaited: usize,
     /// Some of it could not be read.
     pub is_damaged: bool,
-}
-
-pub enum Choice {
-    /// Someone else has it now.
-    Take,
-    /// It goes to the back.
-    Skip,
-    Stop,
 }
 
 impl Remains {
@@ -64,7 +56,7 @@ impl Remains {
     }
 
     /// Shows `choose` each topic's records until it stops, and at most `budget` in all. The next
-    /// call goes on with another topic.
+    /// call goes on with another topic. A skipped record goes to the back.
     pub fn offer(&mut self, mut budget: usize, mut choose: impl FnMut(&Carried) -> Choice) {
         let mut topics = std::mem::take(&mut self.topics);
         let mut visited = 0;
