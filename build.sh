@@ -12,7 +12,7 @@ usage: ./build.sh [command]
                --keep            leave both running until interrupted
                --brokers LIST    use this cluster instead of a private one
   test       run the lints and all tests; with arguments, only `cargo test` with those
-  bench      measure logging, the spool, Lua and kafka_pass [spool | lua | pass: only that]
+  bench      measure everything in docs/performance.md [sections, which --help lists]
   simulate   run the client through 100,000 simulated cluster failures [seeds]
   soak       run the long forms of the failure tests [faults] [records]
   fuzz       fuzz each reader of untrusted bytes for ten minutes [seconds]

@@ -5,6 +5,7 @@ source scripts/setup.sh
 source scripts/nginx.sh
 source scripts/kafka.sh
 source scripts/processors.sh
+source scripts/bench.sh
 
 command_build() {
     (($# == 0)) || die "build takes no arguments"
@@ -38,13 +39,6 @@ command_test() {
     test_other_processors
     local what
     for what in "${skipped[@]}"; do say "SKIPPED: $what"; done
-}
-
-command_bench() {
-    build_module
-    install_packages valgrind=valgrind openssl=openssl libnginx-mod-stream
-    install_packages libnginx-mod-http-lua lua-nginx-kafka
-    cargo run --locked --quiet --release --package ngx-kafka-bench -- "$@"
 }
 
 command_simulate() {

@@ -10,11 +10,12 @@ use ngx_kafka_client::{
 use ngx_kafka_store::{Memory, Plain, Ring};
 use ngx_kafka_tests::fake_broker::FakeBroker;
 
+use crate::report::Report;
 use crate::traffic;
 
 const RECORDS: usize = 40_000;
 
-pub fn print_table() {
+pub fn run(_: &mut Report) {
     println!("\nOne event, with a backlog of {RECORDS} records:\n");
     println!("| `compression` | Events | Longest, ms |\n|-|-|-|");
     let levels =

@@ -1,15 +1,12 @@
 //! `kafka_pass`, beside a `return 204` that is sent the same bodies.
-//!
-//! Records go to a sink that only counts. The runs take turns, each in a new worker.
 
-use std::io::{BufReader, Write};
-use std::time::Instant;
+use ngx_kafka_tests::{Setup, http};
 
-use ngx_kafka_tests::http::{self, Response};
-use ngx_kafka_tests::sink::Sink;
-use ngx_kafka_tests::{Nginx, Setup, wait_until};
-
-use crate::samples::{cpu_nanos, interleave, print_row};
+use crate::load::Connections;
+use crate::report::{Report, Target};
+use crate::samples::{ROUNDS, take_turns};
+use crate::traffic;
+use crate::worker::Worker;
 
 const NOTHING: &str = "return 204";
 /// What nginx alone pays to send the same answer as `ack=buffer`.
@@ -18,91 +15,79 @@ const QUIET: &str = "kafka_pass t ack=buffer respond=204";
 const BUFFER: &str = "kafka_pass t ack=buffer";
 const BROKER: &str = "kafka_pass t";
 
+const PARTITIONS: i32 = 4;
 const CONNECTIONS: usize = 256;
-const REQUESTS: usize = CONNECTIONS * 200;
-const LINES: usize = 400_000;
-const LINGER_MICROS: f64 = 100_000.0;
-/// What counts as the same cost.
-const MAX_LINE_RATIO: f64 = 1.1;
+const LINE_LEN: usize = 200;
+/// Far less than the linger.
+const ROUND_TRIP_MICROS: Target = Target::AtMost(5000.0);
+const SAME_COST: Target = Target::AtMost(1.1);
 
-struct Load {
-    connections: usize,
-    requests: usize,
-    /// In each body, of 200 bytes.
-    lines: usize,
+struct Gateway {
+    connections: Connections,
+    worker: Worker,
+    requests: Vec<Vec<u8>>,
+    records: usize,
 }
 
-struct Taken {
-    cpu_seconds: f64,
-    seconds: f64,
-}
+pub fn run(report: &mut Report) {
+    report.table(["Requests per CPU second", "`return 204`", "This", "Ratio"]);
+    const REQUESTS: usize = CONNECTIONS * 8;
+    let [buffer, nothing, broker, quiet, answer] = take_turns(
+        [BUFFER, NOTHING, BROKER, QUIET, ANSWER],
+        2 * ROUNDS,
+        |directive| Gateway::start(directive, CONNECTIONS, REQUESTS, 1),
+        |_, gateway| REQUESTS as f64 * 1e9 / gateway.round().1,
+    );
+    report.ratio("`ack=buffer`", &nothing, &buffer, Target::AtLeast(0.8));
+    report.ratio("`ack=broker`", &nothing, &broker, Target::AtLeast(0.5));
+    report.ratio("`ack=buffer respond=204`", &nothing, &quiet, Target::None);
+    report.ratio("`return 202` with the JSON of `ack=buffer`", &nothing, &answer, Target::None);
 
-/// Returns whether the targets are met.
-pub fn print_table() -> bool {
-    println!("\n| Requests per CPU second | `return 204` | This | Ratio |\n|-|-|-|-|");
-    let busy = Load { connections: CONNECTIONS, requests: REQUESTS, lines: 1 };
-    let rates = interleave(&[NOTHING, BUFFER, BROKER, QUIET, ANSWER], |it| {
-        REQUESTS as f64 / run(it, &busy).cpu_seconds
-    });
-    let mut is_met = print_row("`ack=buffer`", &rates[0], &rates[1]) >= 0.8;
-    is_met &= print_row("`ack=broker`", &rates[0], &rates[2]) >= 0.5;
-    print_row("`ack=buffer respond=204`", &rates[0], &rates[3]);
-    print_row("No module: `return 202` with that JSON", &rates[0], &rates[4]);
+    report.table(["Time to the answer, µs", "`return 204`", "`ack=broker`", "More"]);
+    const ALONE: usize = 50;
+    let [nothing, broker] = take_turns(
+        [NOTHING, BROKER],
+        ROUNDS,
+        |directive| Gateway::start(directive, 1, ALONE, 1),
+        |_, gateway| gateway.round().0 * 1e6 / ALONE as f64,
+    );
+    report.difference("One request at a time", &nothing, &broker, ROUND_TRIP_MICROS);
 
-    println!("\n| One request at a time | `return 204` | `kafka_pass` | Ratio |\n|-|-|-|-|");
-    let alone = Load { connections: 1, requests: 200, lines: 1 };
-    let micros =
-        interleave(&[NOTHING, BROKER], |it| run(it, &alone).seconds * 1e6 / alone.requests as f64);
-    print_row("Microseconds to the answer", &micros[0], &micros[1]);
-    is_met &= micros[1].median() < LINGER_MICROS / 20.0;
-
-    println!("\n| CPU per line, ns | 400 lines | 4,000 lines | Ratio |\n|-|-|-|-|");
+    report.table(["`split=lines`, CPU per line, ns", "400 lines", "4,000 lines", "Ratio"]);
+    const LINES: usize = 20_000;
     for (name, directive) in [("`ack=buffer`", BUFFER), ("`ack=broker`", BROKER)] {
-        let nanos = interleave(&[400, 4000], |&lines| {
-            let load = Load { connections: 1, requests: LINES / lines, lines };
-            run(&format!("{directive} split=lines"), &load).cpu_seconds * 1e9 / LINES as f64
+        let [small, large] = take_turns(
+            [400, 4000],
+            ROUNDS,
+            |&lines| Gateway::start(&format!("{directive} split=lines"), 1, LINES / lines, lines),
+            |_, gateway| gateway.round().1 / LINES as f64,
+        );
+        report.ratio(name, &small, &large, SAME_COST);
+    }
+}
+
+impl Gateway {
+    /// Each round has `requests`, with `lines` in each body.
+    fn start(directive: &str, connections: usize, requests: usize, lines: usize) -> Self {
+        let worker = Worker::start(PARTITIONS, |sink| {
+            Setup::new(format!(
+                "kafka_cluster {{ brokers {sink}; }} client_body_buffer_size 1m;
+                 server {{ listen 127.0.0.1:@PORT@; location / {{ {directive}; }} }}"
+            ))
         });
-        is_met &= print_row(name, &nanos[0], &nanos[1]) <= MAX_LINE_RATIO;
-    }
-    is_met
-}
-
-/// After a warm-up, and until the sink has every record.
-fn run(directive: &str, load: &Load) -> Taken {
-    let sink = Sink::start();
-    // The buffer holds a whole run, since the sink may fall behind.
-    let nginx = Setup::new(format!(
-        "kafka_cluster {{ brokers {}; buffer 128m; }} client_body_buffer_size 1m;
-         server {{ listen 127.0.0.1:@PORT@; location / {{ {directive}; }} }}",
-        sink.server.address()
-    ))
-    .start();
-    let measure = |requests: usize| {
-        let records = if directive.starts_with("kafka_pass") { requests * load.lines } else { 0 };
-        let (expected, cpu) = (sink.records("t") + records, cpu_nanos(&nginx));
-        let seconds = send(&nginx, &Load { requests, ..*load });
-        wait_until("every record to arrive once", || sink.records("t") == expected);
-        Taken { cpu_seconds: (cpu_nanos(&nginx) - cpu) / 1e9, seconds }
-    };
-    measure(load.requests / 10);
-    measure(load.requests)
-}
-
-/// Each connection sends its next request when it has read an answer. Returns the seconds taken.
-fn send(nginx: &Nginx, &Load { connections, requests, lines }: &Load) -> f64 {
-    let body: String = (0..lines).map(|line| format!("{{\"event\":\"{line:0187}\"}}\n")).collect();
-    let request = http::encode("POST /", "Content-Type: application/json\r\n", body.as_bytes());
-    let mut streams: Vec<_> =
-        (0..connections).map(|_| BufReader::new(http::connect(nginx.port))).collect();
-    let start = Instant::now();
-    for turn in 0..requests + connections {
-        let stream = &mut streams[turn % connections];
-        if turn >= connections {
-            assert!(matches!(Response::read(stream).unwrap().status, 200 | 202 | 204));
-        }
-        if turn < requests {
-            stream.get_mut().write_all(&request).unwrap();
+        let mut text = traffic::log_text(requests * lines * LINE_LEN).into_bytes();
+        text.chunks_mut(LINE_LEN).for_each(|line| line[LINE_LEN - 1] = b'\n');
+        let post = |body| http::encode("POST /", "Content-Type: text/plain\r\n", body);
+        Self {
+            connections: Connections::open(worker.nginx.port, connections),
+            worker,
+            requests: text.chunks(lines * LINE_LEN).map(post).collect(),
+            records: if directive.starts_with("kafka_pass") { requests * lines } else { 0 },
         }
     }
-    start.elapsed().as_secs_f64()
+
+    /// Returns the seconds until the last answer, and the worker's nanoseconds of CPU.
+    fn round(&mut self) -> (f64, f64) {
+        (self.connections.send(&self.requests), self.worker.lap(self.records))
+    }
 }

@@ -1,40 +1,92 @@
-//! Timed runs that take turns, so that a busy moment falls on all of them alike.
+//! Repeated figures, and the rounds that give them.
+//!
+//! A virtual core's speed drifts over seconds. So subjects take turns in rounds of milliseconds,
+//! and are compared within each round, where the drift cancels.
 
-use std::fs;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use ngx_kafka_tests::Nginx;
+/// Each is a new set of processes, so that the spread includes their luck with memory and the JIT.
+const GENERATIONS: usize = 3;
+/// In each generation, unless rounds are long.
+pub const ROUNDS: usize = 15;
+/// With fewer samples, the spread is their whole range.
+const ENOUGH_FOR_QUARTILES: usize = 8;
 
-const REPEATS: usize = 9;
+static IS_BRIEF: AtomicBool = AtomicBool::new(false);
 
-/// Sorted.
-pub struct Samples(Vec<f64>);
+/// In the order of their rounds.
+#[derive(Clone, Default)]
+pub struct Samples(pub Vec<f64>);
 
-pub fn interleave<T>(queries: &[T], measure: impl Fn(&T) -> f64) -> Vec<Samples> {
-    let mut all: Vec<_> = queries.iter().map(|_| Samples(Vec::new())).collect();
-    for _ in 0..REPEATS {
-        queries.iter().zip(&mut all).for_each(|(query, samples)| samples.0.push(measure(query)));
+/// For a first look: from now on, nothing is repeated in new processes.
+pub fn be_brief() {
+    IS_BRIEF.store(true, Relaxed);
+}
+
+pub fn repeats(usual: usize) -> Range<usize> {
+    0..if IS_BRIEF.load(Relaxed) { 1 } else { usual }
+}
+
+/// Starts each subject, and returns its figures from rounds in which all take turns.
+pub fn take_turns<S, R, const N: usize>(
+    subjects: [S; N],
+    rounds: usize,
+    start: impl Fn(&S) -> R,
+    mut measure: impl FnMut(&S, &mut R) -> f64,
+) -> [Samples; N] {
+    let mut all = [(); N].map(|()| Samples::default());
+    for _ in repeats(GENERATIONS) {
+        let mut running = subjects.each_ref().map(&start);
+        let warm_up = rounds.div_ceil(5);
+        for round in 0..warm_up + rounds {
+            for turn in 0..N {
+                // Back and forth, so that none is always first.
+                let at = if round % 2 == 0 { turn } else { N - 1 - turn };
+                let figure = measure(&subjects[at], &mut running[at]);
+                all[at].0.extend((round >= warm_up).then_some(figure));
+            }
+        }
     }
-    all.iter_mut().for_each(|samples| samples.0.sort_by(f64::total_cmp));
     all
 }
 
-/// In the kernel too, and finer than the ticks of `/proc/ID/stat`.
-pub fn cpu_nanos(nginx: &Nginx) -> f64 {
-    let text = fs::read_to_string(format!("/proc/{}/schedstat", nginx.workers()[0])).unwrap();
-    text.split(' ').next().unwrap().parse().unwrap()
-}
-
-/// Returns the ratio.
-pub fn print_row(name: &str, theirs: &Samples, ours: &Samples) -> f64 {
-    let show =
-        |it: &Samples| format!("{:.0} ({:.0}–{:.0})", it.median(), it.0[0], it.0[REPEATS - 1]);
-    let ratio = ours.median() / theirs.median();
-    println!("| {name} | {} | {} | {ratio:.3} |", show(theirs), show(ours));
-    ratio
-}
-
 impl Samples {
+    /// Combines the figures of the same round.
+    pub fn pair(&self, other: &Self, combine: impl Fn(f64, f64) -> f64) -> Self {
+        assert_eq!(self.0.len(), other.0.len());
+        self.0.iter().zip(&other.0).map(|(&own, &other)| combine(own, other)).collect()
+    }
+
+    pub fn over(&self, other: &Self) -> Self {
+        self.pair(other, |own, other| own / other)
+    }
+
+    pub fn less(&self, other: &Self) -> Self {
+        self.pair(other, |own, other| own - other)
+    }
+
     pub fn median(&self) -> f64 {
-        self.0[self.0.len() / 2]
+        let sorted = self.sorted();
+        sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
+    }
+
+    /// The quartiles, or the lowest and highest of a few.
+    pub fn spread(&self) -> (f64, f64) {
+        let sorted = self.sorted();
+        let outside = if sorted.len() < ENOUGH_FOR_QUARTILES { 0 } else { sorted.len() / 4 };
+        (sorted[outside], sorted[sorted.len() - 1 - outside])
+    }
+
+    fn sorted(&self) -> Vec<f64> {
+        let mut sorted = self.0.clone();
+        sorted.sort_by(f64::total_cmp);
+        sorted
+    }
+}
+
+impl FromIterator<f64> for Samples {
+    fn from_iter<I: IntoIterator<Item = f64>>(figures: I) -> Self {
+        Self(figures.into_iter().collect())
     }
 }

@@ -9,13 +9,15 @@ use ngx_kafka_tests::http::{self, Load, Response};
 use ngx_kafka_tests::proxy::Proxy;
 use ngx_kafka_tests::{Folder, Nginx, Setup, free_port, process};
 
+use crate::report::Report;
+
 const MB: usize = 1024 * 1024;
 /// Each request is logged this many times, so that HTTP is not the limit.
 const COPIES: usize = 16;
 const BURST: usize = 100;
 const RECORD: usize = 360;
 
-pub fn print_table() {
+pub fn run(_: &mut Report) {
     println!(
         "\nThe disk writes and syncs {:.0} MB/s, 2 MB at a time. With {RECORD}-byte records:\n",
         disk_rate()
@@ -24,11 +26,11 @@ pub fn print_table() {
         "| Spool | Spooling, records/s | Replay, records/s | Live records meanwhile | Start, ms | Peak resident, MB |\n|-|-|-|-|-|-|"
     );
     for size in [100 * MB, 1024 * MB] {
-        run(size);
+        outage(size);
     }
 }
 
-fn run(size: usize) {
+fn outage(size: usize) {
     let (broker, port) = (FakeBroker::start(), free_port());
     let topics = "kafka_topic t format=line;".repeat(COPIES);
     let http = format!(

@@ -1,4 +1,4 @@
-//! Requests that vary as real ones do. Every run gets the same.
+//! Requests and records that vary as real ones do. Every run gets the same.
 
 use ngx_kafka_testkit::{Rng, pick};
 
@@ -30,4 +30,31 @@ pub fn requests(count: usize) -> impl Iterator<Item = String> {
             "GET {target} HTTP/1.1\r\nHost: www.example.com\r\nUser-Agent: {agent}\r\n{referer}\r\n"
         )
     })
+}
+
+/// An access log in JSON without its newlines, for records of any size to be cut from.
+pub fn log_text(len: usize) -> String {
+    let (mut rng, mut text) = (Rng::with_seed(2), String::new());
+    for (number, request) in requests(usize::MAX).enumerate() {
+        if text.len() >= len {
+            break;
+        }
+        let header = |name| request.lines().find_map(|it| it.strip_prefix(name)).unwrap_or("");
+        text += &format!(
+            r#"{{"time":"2026-01-31T09:30:{:06.3}Z","remote_addr":"10.{}.{}.{}","host":"www.example.com","method":"GET","uri":{:?},"protocol":"HTTP/1.1","status":{},"bytes_sent":{},"request_length":{},"request_time":0.{:03},"referer":{:?},"user_agent":{:?}}}"#,
+            number as f64 / 1000.0,
+            rng.u8(..4),
+            rng.u8(..),
+            rng.u8(..),
+            request.split(' ').nth(1).unwrap(),
+            pick(&mut rng, &[200, 200, 200, 200, 304, 404]),
+            rng.u32(200..90_000),
+            request.len(),
+            rng.u32(..400),
+            header("Referer: "),
+            header("User-Agent: "),
+        );
+    }
+    text.truncate(len);
+    text
 }

@@ -1,8 +1,10 @@
 //! Runs nginx under callgrind, and reads the profile.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::process::Command;
 
-use crate::{Nginx, Setup};
+use crate::{Folder, Nginx, Setup};
 
 pub struct Profile(String);
 
@@ -17,6 +19,16 @@ impl Profile {
     pub fn of(nginx: &mut Nginx) -> Self {
         nginx.stop();
         Self(nginx.folder().text("profile"))
+    }
+
+    /// Of another program, which `command` runs to its end.
+    pub fn of_command(options: &[&str], command: &[&OsStr]) -> Self {
+        let folder = Folder::new("callgrind");
+        let output = format!("--callgrind-out-file={}/profile", folder.path().display());
+        let mut valgrind = Command::new("valgrind");
+        valgrind.args(["-q", "--tool=callgrind", &output]).args(options).args(command);
+        assert!(valgrind.status().unwrap().success());
+        Self(folder.text("profile"))
     }
 
     pub fn instructions(&self) -> u64 {

@@ -20,23 +20,47 @@ use kafka_protocol::protocol::{Decodable, Encodable};
 use crate::server::write_frame;
 use crate::{Server, free_port};
 
-const PARTITIONS: i32 = 4;
 const PRODUCE: i16 = 0;
 const FETCH: i16 = 1;
 const LIST_OFFSETS: i16 = 2;
 const METADATA: i16 = 3;
+const FIND_COORDINATOR: i16 = 10;
 const API_VERSIONS: i16 = 18;
+const INIT_PRODUCER_ID: i16 = 22;
 
 pub struct Sink {
     pub server: Server,
     topics: Arc<Mutex<Topics>>,
 }
 
+#[derive(Clone, Copy)]
+pub struct Options {
+    /// Of every topic.
+    pub partitions: i32,
+    /// Offers the versions that idempotence, lz4 and zstd need.
+    pub is_modern: bool,
+    pub keeps_batches: bool,
+}
+
+/// Over all topics.
+#[derive(Default)]
+pub struct Totals {
+    pub records: usize,
+    /// Of the batches as they were sent.
+    pub bytes: usize,
+    /// Those that came with a producer id.
+    pub idempotent_records: usize,
+}
+
 type Topics = HashMap<String, Topic>;
 
 #[derive(Default)]
 struct Topic {
-    records: [i64; PARTITIONS as usize],
+    /// By partition, up to the last that has any.
+    records: Vec<i64>,
+    bytes: usize,
+    idempotent_records: usize,
+    batches: Vec<Vec<u8>>,
     lookups: usize,
     timeout: i32,
 }
@@ -53,11 +77,36 @@ enum Fate {
     Disconnected,
 }
 
+impl Options {
+    pub fn modern(partitions: i32) -> Self {
+        Self { partitions, is_modern: true, keeps_batches: false }
+    }
+}
+
 impl Sink {
     pub fn start() -> Self {
+        Self::with(free_port(), Options { partitions: 4, is_modern: false, keeps_batches: false })
+    }
+
+    pub fn with(port: u16, options: Options) -> Self {
         let topics = Arc::<Mutex<Topics>>::default();
         let shared = topics.clone();
-        Self { server: Server::start(free_port(), move |stream| serve(stream, &shared)), topics }
+        Self { server: Server::start(port, move |stream| serve(stream, options, &shared)), topics }
+    }
+
+    pub fn totals(&self) -> Totals {
+        let mut totals = Totals::default();
+        for topic in self.topics.lock().unwrap().values() {
+            totals.records += topic.total() as usize;
+            totals.bytes += topic.bytes;
+            totals.idempotent_records += topic.idempotent_records;
+        }
+        totals
+    }
+
+    /// As they were sent, if [`Options::keeps_batches`].
+    pub fn batches(&self, topic: &str) -> Vec<Vec<u8>> {
+        self.topics.lock().unwrap()[topic].batches.clone()
     }
 
     pub fn records(&self, topic: &str) -> usize {
@@ -74,6 +123,24 @@ impl Topic {
     fn total(&self) -> i64 {
         self.records.iter().sum()
     }
+
+    /// Returns the first record's offset. Old messages and batches alike start with an offset and
+    /// a length, and have their magic at 16.
+    fn append(&mut self, partition: usize, mut set: &[u8]) -> i64 {
+        self.records.resize(self.records.len().max(partition + 1), 0);
+        self.bytes += set.len();
+        let offset = self.records[partition];
+        while !set.is_empty() {
+            let entry = set.split_off(..12 + (&set[8..]).get_i32() as usize).unwrap();
+            let is_batch = entry[16] == 2;
+            let records = if is_batch { (&entry[57..]).get_i32() } else { 1 };
+            self.records[partition] += i64::from(records);
+            if is_batch && (&entry[43..]).get_i64() >= 0 {
+                self.idempotent_records += records as usize;
+            }
+        }
+        offset
+    }
 }
 
 impl Fate {
@@ -89,7 +156,7 @@ impl Fate {
     }
 }
 
-fn serve(stream: &TcpStream, topics: &Mutex<Topics>) -> io::Result<()> {
+fn serve(stream: &TcpStream, options: Options, topics: &Mutex<Topics>) -> io::Result<()> {
     let (mut input, mut frame) = (BufReader::new(stream), Vec::new());
     loop {
         let mut len = [0; 4];
@@ -103,12 +170,17 @@ fn serve(stream: &TcpStream, topics: &Mutex<Topics>) -> io::Result<()> {
         let (mut fate, mut known) = (Fate::Answered(0), topics.lock().unwrap());
         let mut wants_answer = true;
         match api {
-            API_VERSIONS => versions().encode(&mut out, version).unwrap(),
+            API_VERSIONS => versions(options).encode(&mut out, version).unwrap(),
             METADATA => {
-                metadata(request, version, stream.local_addr()?.port(), &mut known, &mut out)
+                let port = stream.local_addr()?.port();
+                metadata(request, version, port, options, &mut known, &mut out)
             }
+            // No throttling, no error, and 0 for the id and the epoch.
+            INIT_PRODUCER_ID => out.put_bytes(0, 16),
             LIST_OFFSETS => count(request, &mut known, &mut out),
-            PRODUCE => (fate, wants_answer) = produce(request, version, &mut known, &mut out),
+            PRODUCE => {
+                (fate, wants_answer) = produce(request, version, options, &mut known, &mut out)
+            }
             _ => fate = fetch(request, version, &mut out),
         }
         drop(known);
@@ -125,19 +197,39 @@ fn serve(stream: &TcpStream, topics: &Mutex<Topics>) -> io::Result<()> {
     }
 }
 
-fn versions() -> ApiVersionsResponse {
-    let apis = [(PRODUCE, 3), (FETCH, 11), (LIST_OFFSETS, 1), (METADATA, 1), (API_VERSIONS, 4)];
-    let apis = apis.map(|(api, max)| ApiVersion::default().with_api_key(api).with_max_version(max));
-    ApiVersionsResponse::default().with_api_keys(apis.into())
+fn versions(options: Options) -> ApiVersionsResponse {
+    let own: &[_] = if options.is_modern {
+        // librdkafka takes FindCoordinator as the sign that lz4 is understood.
+        &[(PRODUCE, 7), (METADATA, 4), (INIT_PRODUCER_ID, 1), (FIND_COORDINATOR, 0)]
+    } else {
+        &[(PRODUCE, 3), (METADATA, 1)]
+    };
+    let apis = own.iter().chain(&[(FETCH, 11), (LIST_OFFSETS, 1), (API_VERSIONS, 4)]);
+    let apis =
+        apis.map(|&(api, max)| ApiVersion::default().with_api_key(api).with_max_version(max));
+    ApiVersionsResponse::default().with_api_keys(apis.collect())
 }
 
 /// A topic named `absent-` does not exist, and one named `late-` only from the third question on.
-fn metadata(request: &mut &[u8], version: i16, port: u16, topics: &mut Topics, out: &mut Vec<u8>) {
+fn metadata(
+    request: &mut &[u8],
+    version: i16,
+    port: u16,
+    options: Options,
+    topics: &mut Topics,
+    out: &mut Vec<u8>,
+) {
+    if version >= 3 {
+        out.put_i32(0); // no throttling
+    }
     put_numbers(out, &[1, 0]);
     put_string(out, "127.0.0.1");
     out.put_i32(port.into());
     if version > 0 {
         out.put_i16(-1); // no rack
+        if version >= 2 {
+            put_string(out, "sink"); // the cluster's id
+        }
         out.put_i32(0); // the controller
     }
     for _ in 0..echo_count(request, out) {
@@ -149,7 +241,7 @@ fn metadata(request: &mut &[u8], version: i16, port: u16, topics: &mut Topics, o
         out.put_i16(if is_missing { 3 } else { 0 });
         put_string(out, name);
         out.extend((version > 0).then_some(0)); // not internal
-        let partitions = if is_missing { 0 } else { PARTITIONS };
+        let partitions = if is_missing { 0 } else { options.partitions };
         out.put_i32(partitions);
         for index in 0..partitions {
             out.put_i16(0);
@@ -184,6 +276,7 @@ fn fetch(request: &mut &[u8], version: i16, out: &mut Vec<u8>) -> Fate {
 fn produce(
     request: &mut &[u8],
     version: i16,
+    options: Options,
     topics: &mut Topics,
     out: &mut Vec<u8>,
 ) -> (Fate, bool) {
@@ -200,27 +293,21 @@ fn produce(
             let (index, len) = (request.get_i32(), request.get_i32() as usize);
             out.put_i32(index);
             out.put_i16(if let Fate::Answered(code) = fate { code } else { 0 });
-            out.put_i64(topic.records[index as usize]);
+            let set = request.split_off(..len).unwrap();
+            out.put_i64(topic.append(index as usize, set));
             if version >= 2 {
                 out.put_i64(-1); // no time of appending
             }
-            topic.records[index as usize] += count_records(request.split_off(..len).unwrap());
+            if version >= 5 {
+                out.put_i64(0); // the log's start
+            }
+            topic.batches.extend(options.keeps_batches.then(|| set.to_vec()));
         }
     }
     if version >= 1 {
         out.put_i32(0); // no throttling
     }
     (fate, acks != 0)
-}
-
-/// Old messages and batches alike start with an offset and a length, and have their magic at 16.
-fn count_records(mut set: &[u8]) -> i64 {
-    let mut records = 0;
-    while !set.is_empty() {
-        let entry = set.split_off(..12 + (&set[8..]).get_i32() as usize).unwrap();
-        records += if entry[16] == 2 { (&entry[57..]).get_i32().into() } else { 1 };
-    }
-    records
 }
 
 fn echo_count(request: &mut &[u8], out: &mut Vec<u8>) -> i32 {

@@ -1,0 +1,152 @@
+//! The 99th percentile of request latency during an outage and the drain after it.
+//!
+//! Requests leave on a schedule whatever became of earlier ones, and each is timed from when it
+//! was due. So a stall counts for every request that it delays.
+
+use std::io::{BufReader, Write};
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use ngx_kafka_tests::http::{self, Response};
+use ngx_kafka_tests::sink::{Options, Sink};
+use ngx_kafka_tests::{Nginx, Setup, free_port, wait_until};
+
+use crate::load::Connections;
+use crate::report::{Report, Target, number};
+use crate::samples::{Samples, repeats};
+use crate::{logging, traffic};
+
+const REPEATS: usize = 9;
+const CONNECTIONS: usize = 16;
+/// 5,000 requests a second.
+const INTERVAL: Duration = Duration::from_micros(200);
+/// Records begin to go to the spool after two seconds.
+const OUTAGE: Duration = Duration::from_secs(3);
+const BASELINE: Duration = Duration::from_secs(2);
+const SPOOL: &str = "spool spool max_size=256m;";
+/// A request for the host `fill` is logged this many times.
+const COPIES: usize = 32;
+
+pub fn run(report: &mut Report) {
+    let requests: Vec<_> = traffic::requests(20_000).collect();
+    let quiet = logging::nothing().start();
+    let [mut nothing, mut down, mut draining, mut seconds] = <[Samples; 4]>::default();
+    for _ in repeats(REPEATS) {
+        let port = free_port();
+        let nginx = start(port);
+        let (p99, _) = p99_during(&nginx, &requests, || pause(OUTAGE));
+        down.0.push(p99);
+        let backlog = fill(&nginx);
+        let (mut sink, filled) = (None, nginx.status("default").get("offered"));
+
+        let (p99, late) = p99_during(&nginx, &requests, || {
+            let sink = sink.insert(Sink::with(port, Options::modern(10)));
+            let window = arrival(sink, 1)..arrival(sink, backlog);
+            seconds.0.push((window.end - window.start).as_secs_f64());
+            window
+        });
+        draining.0.push(p99);
+        // A full buffer drops records. All others must arrive.
+        let status =
+            nginx.wait_for_counts(&[("offered", filled + late), ("buffered", 0), ("spooled", 0)]);
+        let dropped = status.get("dropped.buffer_full") + status.get("dropped.spool_full");
+        assert_eq!(sink.unwrap().records("t") + dropped, filled + late);
+        drop(nginx);
+        nothing.0.push(p99_during(&quiet, &requests, || pause(BASELINE)).0);
+    }
+    report.table(["p99 latency, ms", "No logging", "`kafka_topic`", "More"]);
+    report.difference("Kafka is down", &nothing, &down, Target::AtMost(1.0));
+    let name = format!("A full buffer and spool drain, in {} s", number(seconds.median()));
+    report.difference(&name, &nothing, &draining, Target::AtMost(1.0));
+}
+
+/// Nothing listens on `broker_port` yet.
+fn start(broker_port: u16) -> Nginx {
+    let http = format!(
+        "{} server {{ listen 127.0.0.1:@PORT@; return 204; }}
+         server {{ listen 127.0.0.1:@PORT@; server_name fill; {} return 204; }}",
+        logging::kafka_topic(&format!("127.0.0.1:{broker_port}"), SPOOL, "t", "line"),
+        "kafka_topic t format=line;".repeat(COPIES)
+    );
+    Setup::new(http).with_status().start()
+}
+
+/// Until the spool and the buffer take no more. Returns how many records wait in them.
+fn fill(nginx: &Nginx) -> usize {
+    let to_fill = |request: String| request.replacen("Host: www.example.com", "Host: fill", 1);
+    let burst: Vec<_> = traffic::requests(100).map(to_fill).collect();
+    let mut connections = Connections::open(nginx.port, CONNECTIONS);
+    loop {
+        let status = nginx.status("default");
+        if status.get("dropped.spool_full") > 0 {
+            return status.get("buffered") + status.get("spooled");
+        }
+        connections.send(&burst);
+    }
+}
+
+fn pause(duration: Duration) -> Range<Instant> {
+    let start = Instant::now();
+    thread::sleep(duration);
+    start..Instant::now()
+}
+
+/// When the sink has that many records, to a millisecond or two.
+fn arrival(sink: &Sink, records: usize) -> Instant {
+    let has_them = || sink.records("t") >= records;
+    (0..10_000).take_while(|_| !has_them()).for_each(|_| thread::sleep(Duration::from_millis(1)));
+    wait_until("the backlog to arrive", has_them);
+    Instant::now()
+}
+
+/// Sends requests for as long as `scene` runs. Returns the milliseconds of the 99th percentile
+/// among those due in the window that it returns, and how many were sent in all.
+fn p99_during(
+    nginx: &Nginx,
+    requests: &[String],
+    scene: impl FnOnce() -> Range<Instant>,
+) -> (f64, usize) {
+    let streams = &[(); CONNECTIONS].map(|()| http::connect(nginx.port));
+    let (is_over, (sent, unanswered)) = (&AtomicBool::new(false), mpsc::channel());
+    let (window, latencies) = thread::scope(|scope| {
+        scope.spawn(move || {
+            let mut due = Instant::now();
+            let turns = streams.iter().cycle().zip(requests.iter().cycle());
+            for (mut stream, request) in turns.take_while(|_| !is_over.load(Relaxed)) {
+                due += INTERVAL;
+                thread::sleep(due.saturating_duration_since(Instant::now()));
+                sent.send(due).unwrap();
+                stream.write_all(request.as_bytes()).unwrap();
+            }
+        });
+        let reader = scope.spawn(|| {
+            let mut readers = streams.each_ref().map(BufReader::new);
+            let answers = unanswered.into_iter().enumerate().map(|(turn, due)| {
+                assert_eq!(Response::read(&mut readers[turn % CONNECTIONS]).unwrap().status, 204);
+                (due, due.elapsed())
+            });
+            answers.collect::<Vec<_>>()
+        });
+        let window = {
+            let _stop = SetOnDrop(is_over);
+            scene()
+        };
+        (window, reader.join().unwrap())
+    });
+    let mut within: Vec<_> =
+        latencies.iter().filter(|(due, _)| window.contains(due)).map(|it| it.1).collect();
+    within.sort();
+    (within[within.len() * 99 / 100].as_secs_f64() * 1000.0, latencies.len())
+}
+
+/// Stops the requests after a panic too.
+struct SetOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
+}

@@ -1,0 +1,131 @@
+//! Records per CPU second, beside librdkafka at the best of several tunings.
+
+use ngx_kafka_tests::sink::Sink;
+
+use crate::librdkafka::{Producer, Program, Tuning};
+use crate::report::{Report, Target, number};
+use crate::samples::{ROUNDS, Samples, take_turns};
+use crate::traffic;
+use crate::worker::Worker;
+
+const PARTITIONS: i32 = 10;
+const ROUND_BYTES: usize = 8_000_000;
+const OUR_BURST_BYTES: usize = 900_000;
+const SIZES: [(&str, usize); 3] = [("100 B", 100), ("1 kB", 1000), ("100 kB", 100_000)];
+/// With the levels that both have by default.
+const CODECS: [(&str, u32); 3] = [("none", 0), ("lz4", 1), ("zstd", 3)];
+
+/// No batch may be larger than a broker takes by default.
+const TUNINGS: [Tuning; 7] = [
+    tuning(250_000, 1_000_000, 100, true),
+    tuning(900_000, 1_000_000, 100, true),
+    tuning(900_000, 1_000_000, 100, false),
+    tuning(ROUND_BYTES, 250_000, 100, true),
+    tuning(ROUND_BYTES, 1_000_000, 5, true),
+    tuning(ROUND_BYTES, 1_000_000, 100, true),
+    tuning(ROUND_BYTES, 1_000_000, 100, false),
+];
+
+const fn tuning(
+    burst_bytes: usize,
+    batch_bytes: usize,
+    linger_millis: usize,
+    is_pinned: bool,
+) -> Tuning {
+    Tuning { burst_bytes, batch_bytes, linger_millis, is_pinned }
+}
+
+struct Cell<'a> {
+    program: &'a Program,
+    text: &'a str,
+    record_len: usize,
+    codec: (&'a str, u32),
+}
+
+enum Side {
+    Theirs(Producer),
+    Ours(Box<Worker>),
+}
+
+pub fn run(report: &mut Report) {
+    let text = &traffic::log_text(ROUND_BYTES);
+    let (program, mut details) = (&Program::build(text), String::new());
+    let peer = format!("librdkafka {}", program.version());
+    report.table(["Records per CPU second", &peer, "`cluster:send`", "Ratio"]);
+    for (size, record_len) in SIZES {
+        for codec in CODECS {
+            let cell = Cell { program, text, record_len, codec };
+            let (name, best) = (format!("{size}, {}", codec.0), cell.best_tuning());
+            let ([theirs, ours], [their_bytes, our_bytes]) = cell.compare(best);
+            let target = if record_len == 100 { Target::AtLeast(2.0) } else { Target::Above(1.0) };
+            report.ratio(&name, &theirs, &ours, target);
+            report.headline("CPU per record, beside librdkafka", &name, theirs.over(&ours));
+            details += &format!(
+                "| {name} | {} | {} | {} kB, {} kB, {} ms, {} |\n",
+                number(their_bytes),
+                number(our_bytes),
+                number((best.burst_bytes / 1000) as f64),
+                number((best.batch_bytes / 1000) as f64),
+                best.linger_millis,
+                if best.is_pinned { "one" } else { "all" }
+            );
+        }
+    }
+    print!(
+        "\n| Bytes sent per record | librdkafka | `cluster:send` | \
+         librdkafka's best burst, batch, linger and cores |\n|-|-|-|-|\n{details}"
+    );
+}
+
+impl Cell<'_> {
+    fn records(&self) -> usize {
+        ROUND_BYTES / self.record_len
+    }
+
+    fn start_theirs(&self, tuning: Tuning) -> Producer {
+        self.program.start(PARTITIONS, self.record_len, self.codec, tuning)
+    }
+
+    fn start_ours(&self) -> Worker {
+        let settings = match self.codec {
+            ("none", _) => String::new(),
+            (codec, level) => format!("compression {codec} level={level};"),
+        };
+        Worker::with_lua(PARTITIONS, &settings, self.text, self.record_len)
+    }
+
+    fn best_tuning(&self) -> Tuning {
+        let start = |&tuning: &Tuning| self.start_theirs(tuning);
+        let nanos = take_turns(TUNINGS, 2, start, |_, producer| producer.round(self.records()));
+        let tunings = TUNINGS.into_iter().zip(nanos);
+        tunings.min_by(|a, b| a.1.median().total_cmp(&b.1.median())).unwrap().0
+    }
+
+    /// Returns their rate and ours, and the bytes that each sent for a record.
+    fn compare(&self, tuning: Tuning) -> ([Samples; 2], [f64; 2]) {
+        let (records, mut bytes) = (self.records(), [0.0; 2]);
+        let query = format!("call=cluster&burst={}", OUR_BURST_BYTES / self.record_len);
+        let start = |&side: &usize| match side {
+            0 => Side::Theirs(self.start_theirs(tuning)),
+            _ => Side::Ours(self.start_ours().into()),
+        };
+        let rates = take_turns([0, 1], ROUNDS, start, |&at, side| {
+            let (nanos, sink) = match side {
+                Side::Theirs(producer) => (producer.round(records), &producer.sink),
+                Side::Ours(worker) => {
+                    worker.call_lua(&query, records);
+                    (worker.lap(records), &worker.sink)
+                }
+            };
+            bytes[at] = bytes_per_record(sink);
+            records as f64 * 1e9 / nanos
+        });
+        (rates, bytes)
+    }
+}
+
+fn bytes_per_record(sink: &Sink) -> f64 {
+    let totals = sink.totals();
+    assert_eq!(totals.idempotent_records, totals.records, "idempotence was off");
+    totals.bytes as f64 / totals.records as f64
+}
