@@ -43,6 +43,11 @@ pub fn write(headlines: &[Headline]) {
                 bar(y, 1.0, r#"opacity="0.3""#),
                 bar(y, median, &format!(r#"fill="{BLUE}""#)),
                 format!(
+                    r#"<rect x="{}" y="{}" width="2" height="20"/>"#,
+                    LEFT + width(1.0),
+                    y - 15
+                ),
+                format!(
                     r##"<path d="M{from} {}H{to}" stroke="#e08a00" stroke-width="3"/>"##,
                     y - 5
                 ),
