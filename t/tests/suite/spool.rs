@@ -89,13 +89,19 @@ fn with_the_default_after_nothing_is_written_while_kafka_keeps_up() {
 #[test]
 fn the_heap_that_an_outage_took_is_given_back() {
     require_kafka!();
+    assert_heap_returns(SPOOL, "spooled");
+    assert_heap_returns("buffer 64m; compression lz4;", "buffered");
+}
+
+/// `backlog` is the count of the records that wait.
+fn assert_heap_returns(settings: &str, backlog: &str) {
     let mut door = Door::new(4);
     door.open();
     let locations = format!(
         "client_body_buffer_size 128k; location / {{ kafka_pass {} ack=buffer split=lines; }}",
         door.topic
     );
-    let nginx = gateway(&door.address, SPOOL, &locations).start();
+    let nginx = gateway(&door.address, settings, &locations).start();
     let heap = || process::status(nginx.workers()[0], "RssAnon");
     assert_eq!(post(&nginx, "/", "first").status, 202);
     nginx.wait_for_counts(&[("delivered", 1)]);
@@ -105,11 +111,11 @@ fn the_heap_that_an_outage_took_is_given_back() {
     let body = format!("{}\n", ".".repeat(199)).repeat(500);
     for round in 1..=4 {
         (0..60).for_each(|_| assert_eq!(post(&nginx, "/", &body).status, 202));
-        nginx.wait_for_counts(&[("spooled", round * 30_000)]);
+        nginx.wait_for_counts(&[(backlog, round * 30_000)]);
     }
     door.open();
     nginx.wait_for_counts(&[("delivered", 120_001), ("spool_bytes", 0)]);
-    println!("{before} kB before, and {} kB once replayed", heap());
+    println!("{before} kB before, and {} kB once delivered", heap());
     wait_until("the heap to shrink", || heap() < before + 768);
     println!("{} kB at rest", heap());
 }
