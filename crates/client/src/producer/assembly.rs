@@ -13,8 +13,9 @@ use crate::{Codec, Compression, Config, ConnectionId};
 const PLAIN_PER_EVENT: usize = 1024 * 1024;
 /// What a batch costs of the budget beyond its bytes.
 const BATCH_COST: usize = 256;
-/// Buffers up to this size are kept for the next request. Larger ones served a backlog.
-const KEPT_BUFFER: usize = 768 * 1024;
+/// Buffers up to this size are kept for the next request, since fresh pages cost more than copying
+/// into them does. It covers the default `max_request_size`.
+const KEPT_BUFFER: usize = 1536 * 1024;
 
 pub(super) struct Assembler {
     compression: Option<Compression>,

@@ -6,13 +6,18 @@ use super::Producer;
 use super::links::Request;
 use super::schedule::Phase;
 use super::topics::PartitionId;
-use crate::network::{ConnectionId, NodeId};
+use crate::network::{Connection, ConnectionId, NodeId};
 use crate::wire::batch::Sequence;
 use crate::wire::{Uuid, produce};
 use crate::{Acks, Codec, Config, Level, Millis};
 
 /// Requests on one connection, each for other partitions.
 const MAX_IN_FLIGHT: usize = 5;
+/// Enough that one request travels while the broker works on another.
+const REQUESTS_PER_PART: usize = 2;
+/// Of one partition's backlog. Less would compress badly.
+const SMALLEST_PART: usize = 64 * 1024;
+const MAX_SURVEYED: usize = 4096;
 
 /// The front records of a partition, on their way to its leader.
 pub(super) struct Batch {
@@ -23,6 +28,14 @@ pub(super) struct Batch {
     pub is_compressed: bool,
     /// The bytes of its records, before and after compression.
     pub encoded: (usize, usize),
+}
+
+/// The first records of a queue.
+#[derive(Clone, Copy)]
+struct Front {
+    size: Backlog,
+    /// Their serials are all lower.
+    below: u64,
 }
 
 /// What a request has for its batches.
@@ -106,6 +119,7 @@ impl Producer {
     }
 
     fn take_batches(&mut self, node: NodeId, now: Millis) -> Vec<Batch> {
+        let parts = self.parts_of_backlog(node);
         let mut ready = self.schedule.ready.remove(&node).unwrap_or_default();
         let mut room = self.pacer.allowance();
         room.bytes = room.bytes.min(request_room(&self.config));
@@ -113,7 +127,9 @@ impl Producer {
         while let Some(&id) = ready.front() {
             let limit =
                 Backlog { bytes: room.bytes.saturating_sub(produce::PARTITION_OVERHEAD), ..room };
-            let size = self.next_batch_size(id, limit, now);
+            let part = (self.ring.backlog(self.topics[id].queue).bytes / parts).max(SMALLEST_PART);
+            let Front { size, below } =
+                self.next_batch(id, Backlog { bytes: limit.bytes.min(part), ..limit }, now);
             // The first batch always goes: it fits a request, and `send_rate` can run a debt.
             if !batches.is_empty() && (size.bytes > limit.bytes || size.records > limit.records) {
                 break;
@@ -125,10 +141,6 @@ impl Producer {
             let topic_id = self.topics[id.topic].id;
             let partition = &mut self.topics[id];
             partition.phase = Phase::InFlight;
-            let is_all = size == self.ring.backlog(partition.queue);
-            let taken =
-                self.ring.records(partition.queue).take(if is_all { 0 } else { size.records });
-            let below = taken.map(|it| it.serial() + 1).max().unwrap_or(self.ring.next_serial());
             partition.sent_below =
                 below.max(partition.doubt.as_ref().map_or(0, |_| partition.sent_below));
             let sequence = self.identity.sequence(&mut partition.numbering);
@@ -145,8 +157,24 @@ impl Producer {
         batches
     }
 
+    /// A long backlog leaves in parts, each with the oldest records of all partitions. One whole
+    /// queue after another would cross every page of the ring for each, and free none until the last.
+    fn parts_of_backlog(&self, node: NodeId) -> usize {
+        let part = REQUESTS_PER_PART * self.config.max_request_size;
+        if self.ring.live().bytes <= part {
+            return 1;
+        }
+        let connection = self.network.node(node).and_then(|node| node.connection.as_ref());
+        let sent = connection.into_iter().flat_map(Connection::contexts).flat_map(Request::batches);
+        let ready = self.schedule.ready.get(&node).into_iter().flatten().copied();
+        let partitions = sent.map(|batch| batch.partition).chain(ready).take(MAX_SURVEYED);
+        let bytes: usize =
+            partitions.map(|id| self.ring.backlog(self.topics[id].queue).bytes).sum();
+        (bytes / part).max(1)
+    }
+
     /// At least one record, and exactly the last attempt when that may have been written.
-    fn next_batch_size(&self, id: PartitionId, mut limit: Backlog, now: Millis) -> Backlog {
+    fn next_batch(&self, id: PartitionId, mut limit: Backlog, now: Millis) -> Front {
         let partition = &self.topics[id];
         let doubt = partition.doubt.as_ref();
         if let Some(records) = doubt.and_then(|doubt| doubt.must_repeat()) {
@@ -158,29 +186,30 @@ impl Producer {
             limit.bytes = limit.bytes.min(bytes);
         }
         limit.records = limit.records.min(partition.max_records);
-        let size = self.front_of(id, limit);
+        let front @ Front { size, .. } = self.front_of(id, limit);
         match doubt {
             Some(doubt) => {
                 self.front_of(id, Backlog { records: doubt.best_count(size.records), ..size })
             }
-            None => size,
+            None => front,
         }
     }
 
-    fn front_of(&self, id: PartitionId, limit: Backlog) -> Backlog {
+    fn front_of(&self, id: PartitionId, limit: Backlog) -> Front {
         let queue = self.topics[id].queue;
         let all = self.ring.backlog(queue);
         if all.bytes <= limit.bytes && all.records <= limit.records {
-            return all;
+            return Front { size: all, below: self.ring.next_serial() };
         }
-        let mut taken = Backlog::default();
+        let (mut taken, mut below) = (Backlog::default(), 0);
         for record in self.ring.records(queue) {
             let fits = taken.records < limit.records && taken.bytes + record.size() <= limit.bytes;
             if !fits && taken.records > 0 {
                 break;
             }
             taken.add(record.size());
+            below = below.max(record.serial() + 1);
         }
-        taken
+        Front { size: taken, below }
     }
 }

@@ -203,7 +203,7 @@ impl Producer {
 }
 
 impl Request {
-    fn batches(&self) -> &[Batch] {
+    pub fn batches(&self) -> &[Batch] {
         if let Self::Produce(batches) = self { batches } else { &[] }
     }
 }

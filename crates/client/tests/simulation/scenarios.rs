@@ -436,3 +436,33 @@ fn batch_size_ends_the_linger_at_once_unless_it_is_spread_thinly() {
         assert!(world.drain() < 1000);
     }
 }
+
+#[test]
+fn a_long_backlog_leaves_all_partitions_evenly_and_a_lone_one_in_whole_requests() {
+    const RECORDS: usize = 12_000;
+    // Returns what each of one broker's partitions has when the first of them has anything.
+    let first_counts = |partitions: usize| {
+        let mut world = World::new(Config::default(), 16 * BUFFER, seeded());
+        world.cluster.create_topic("t", partitions * BROKERS);
+        let indexes = || (0..partitions).map(|at| at * BROKERS);
+        world.offer(to(1)).unwrap();
+        world.drain();
+        for index in indexes().cycle().take(RECORDS) {
+            world.offer(Draft { awaited: false, len: 900, ..to(index as u32) }).unwrap();
+        }
+        let counts = |world: &World| {
+            let all = world.cluster.counts("t");
+            indexes().map(|index| all[index]).collect::<Vec<_>>()
+        };
+        while counts(&world).iter().all(|&count| count == 0) {
+            world.run_for(1);
+        }
+        let first = counts(&world);
+        world.drain();
+        assert_eq!(counts(&world).iter().sum::<usize>(), RECORDS);
+        first
+    };
+    let spread = first_counts(10);
+    assert!(spread.iter().all(|&count| count < 300), "{spread:?}");
+    assert!(first_counts(1)[0] > 1000);
+}
