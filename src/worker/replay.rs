@@ -13,7 +13,9 @@ const PATIENCE: Millis = 1_000;
 /// A run that has been in the ring this long no longer keeps others out of the window.
 const STUCK: Millis = 3_000;
 /// Records that one event may feed.
-const RECORDS_PER_EVENT: usize = 4096;
+const RECORDS_PER_EVENT: usize = 1024;
+/// About a third of what a core can replay. Flat out, it would leave requests queueing behind it.
+const BYTES_PER_MILLI: usize = 192 * 1024;
 
 #[derive(Default)]
 pub struct Replay {
@@ -24,6 +26,9 @@ pub struct Replay {
     returned: Vec<(Loan, Destination)>,
     /// In the present pass over the spool.
     bytes_returned: usize,
+    /// Bytes that may still be fed, as of `credited_at`.
+    credit: usize,
+    credited_at: Option<Millis>,
 }
 
 struct Waiting {
@@ -98,7 +103,9 @@ impl Replay {
             room.records = room.records.saturating_sub(run.in_ring.records);
             room.bytes = room.bytes.saturating_sub(run.in_ring.bytes);
         }
-        let mut budget = RECORDS_PER_EVENT;
+        self.renew_credit(now);
+        room.bytes = room.bytes.min(self.credit);
+        let (mut budget, before) = (RECORDS_PER_EVENT, producer.buffered().bytes);
         for mut waiting in std::mem::take(&mut self.waiting) {
             let has_room = room.records > 0 && room.bytes > 0 && budget > 0;
             let flow = if has_room { waiting.flow(producer, now) } else { Flow::Open };
@@ -117,8 +124,19 @@ impl Replay {
                 self.waiting.push_back(waiting);
             }
         }
+        self.credit = self.credit.saturating_sub(producer.buffered().bytes - before);
+        if self.credit == 0 {
+            producer.wake_at(now + 1);
+        }
         self.collect(producer);
         budget == 0
+    }
+
+    /// Only time spent waiting for credit is made up for, as `timer_resolution` needs.
+    fn renew_credit(&mut self, now: Millis) {
+        let millis = self.credited_at.replace(now).map_or(1, |last| (now - last).min(1_000) as usize);
+        let millis = if self.credit == 0 { millis } else { millis.min(1) };
+        self.credit = self.credit.max(millis * BYTES_PER_MILLI);
     }
 
     fn feed(

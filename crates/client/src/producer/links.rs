@@ -21,12 +21,16 @@ pub(super) enum Request {
 
 impl Producer {
     pub(super) fn handle_event(&mut self, id: ConnectionId, event: Event, now: Millis) {
-        self.wake.at_once();
+        // A write changes nothing, unless batches wait behind it or it settles some.
+        if !matches!(event, Event::Sent(_)) || self.schedule.has_ready() {
+            self.wake.at_once();
+        }
         match self.network.handle(id, event, &self.config, now) {
             None => {}
             Some(News::Written(written)) => {
                 self.assembler.recycle(written.buffer);
                 if let Some(Request::Produce(batches)) = written.context {
+                    self.wake.at_once();
                     batches.iter().for_each(|batch| self.settle_unacknowledged(batch, now));
                     self.network.succeeded(id.node, &mut self.notices, now);
                 }

@@ -173,6 +173,11 @@ impl Producer {
         self.schedule.end_round_by(time, &mut self.wake);
     }
 
+    /// For an owner that has work of its own to do then.
+    pub fn wake_at(&mut self, time: Millis) {
+        self.wake.at(time);
+    }
+
     /// Frees what is kept only to be used again.
     pub fn drop_spare_buffers(&mut self) {
         self.assembler.drop_spare_buffers();

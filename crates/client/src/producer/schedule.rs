@@ -69,6 +69,10 @@ impl Schedule {
         }
     }
 
+    pub fn has_ready(&self) -> bool {
+        self.ready.values().any(|partitions| !partitions.is_empty())
+    }
+
     pub fn batch_size(&self) -> usize {
         self.batch_size
     }
