@@ -17,7 +17,7 @@ const DEFAULT_NAME: &str = "default";
 /// What the names of other clusters than http's start with.
 pub const LUA_PREFIX: &str = "lua/";
 pub const STREAM_PREFIX: &str = "stream/";
-const MAX_BROKERS: usize = 256;
+pub const MAX_BROKERS: usize = 256;
 const MB: usize = 1024 * 1024;
 
 #[derive(Clone)]

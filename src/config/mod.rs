@@ -11,8 +11,8 @@ pub mod values;
 
 #[cfg(ngx_feature = "stream")]
 pub use cluster::STREAM_PREFIX;
-pub use cluster::{CODECS, Cluster, Clusters, LUA_PREFIX};
+pub use cluster::{CODECS, Cluster, Clusters, LUA_PREFIX, MAX_BROKERS};
 pub use formats::{Formats, Predefined};
 pub use scope::{Scope, Uses};
 pub use spool::SpoolSettings;
-pub use topic::{Partition, TopicDirective, TopicLog};
+pub use topic::{MAX_HEADERS, Partition, TopicDirective, TopicLog};

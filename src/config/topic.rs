@@ -10,7 +10,7 @@ use crate::nginx::{Conf, Place};
 const PARAMETERS: &str =
     "[format=name] [key=value] [header=name:value]... [partition=n] [cluster=name]";
 const DEFAULT_FORMAT: &str = "json";
-const MAX_HEADERS: usize = 256;
+pub const MAX_HEADERS: usize = 256;
 
 /// As written. Its format and cluster may be defined further on.
 pub struct TopicDirective<V> {

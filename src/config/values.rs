@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use crate::nginx;
 
-const DAY: u64 = 24 * 60 * 60 * 1000;
+pub const DAY: u64 = 24 * 60 * 60 * 1000;
 
 /// An argument, with the name of what it sets.
 #[derive(Clone, Copy)]

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use ngx_kafka_client::consumer::{Fetched, Question, Reply, Unreadable};
 use ngx_kafka_client::wire::fetch::Source;
 use ngx_kafka_client::wire::{self, Api, Array, ErrorCode, fetch, list_offsets, metadata};
-use ngx_kafka_client::{Address, Breakdown, check_topic_name};
+use ngx_kafka_client::{Address, Breakdown, Fault, check_topic_name};
 
 use super::fields::Fields;
 use super::reply::{self, Value};
@@ -196,8 +196,7 @@ fn tell_records(mut fetched: Fetched, mut has_given: bool) -> Told {
 }
 
 fn decode<'a, T: wire::Decode<'a>>(api: Api, reply: &'a Reply) -> Result<T, String> {
-    wire::decode(api, reply.version, &reply.body)
-        .map_err(|_| format!("protocol error: a malformed {api:?} response"))
+    wire::decode(api, reply.version, &reply.body).map_err(|_| Fault::Malformed(api).to_string())
 }
 
 fn check(code: ErrorCode) -> Result<(), String> {

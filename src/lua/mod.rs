@@ -24,10 +24,9 @@ use sessions::Session;
 pub use sessions::open;
 use waiter::Waiter;
 
+use crate::config::MAX_HEADERS;
 use crate::nginx::clock;
 use crate::nginx::lua::{Caller, Semaphore};
-
-const MAX_HEADERS: usize = 256;
 
 /// With the numbers that Lua knows them by.
 #[derive(Clone, Copy)]

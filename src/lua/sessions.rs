@@ -143,7 +143,6 @@ impl Session {
     fn idle_since(handle: u64) -> Option<(Millis, Rc<Self>)> {
         let Object::Session(session) = handles::get(handle)? else { return None };
         let is_idle = match &session.client {
-            // A configured cluster outlives its session.
             Client::Producer(driver) => driver.is_idle(),
             Client::Consumer(reader) => reader.is_idle(),
         };

@@ -9,7 +9,8 @@ use ngx_kafka_client::{
 };
 
 use super::fields::Fields;
-use crate::config::{CODECS, Cluster, LUA_PREFIX, secrets};
+use crate::config::values::DAY;
+use crate::config::{CODECS, Cluster, LUA_PREFIX, MAX_BROKERS, secrets};
 use crate::nginx::lua::Caller;
 use crate::nginx::{process, tls};
 
@@ -19,7 +20,8 @@ const BUFFER: usize = 256 * MB;
 /// A broker's default limit for a request.
 const MAX_RECORD: usize = 100 * MB - 1024;
 const MAX_TOPICS: usize = 10_000;
-const DAY: Millis = 24 * 60 * 60 * 1000;
+/// Bytes of a client's name. Even if each becomes U+FFFD, it fits in a slot.
+const MAX_NAME: usize = 120;
 
 type TlsKey = (bool, [Option<Vec<u8>>; 4]);
 
@@ -44,7 +46,7 @@ pub fn cluster(fields: Fields, caller: &Caller) -> Result<Cluster, String> {
     let client_id =
         fields.text("client_id")?.map_or(format!("worker{}", std::process::id()), String::from);
     let client = Config {
-        brokers: addresses(fields).filter_map(Result::ok).take(256).collect(),
+        brokers: addresses(fields).filter_map(Result::ok).take(MAX_BROKERS).collect(),
         client_id: Some(client_id)
             .filter(|it| it.len() <= 255)
             .ok_or("\"client_id\" is over 255 bytes")?,
@@ -74,8 +76,9 @@ pub fn cluster(fields: Fields, caller: &Caller) -> Result<Cluster, String> {
     if client.brokers.is_empty() && !fields.is_set("reads") {
         return Err(addresses(fields).find_map(Result::err).unwrap_or("no brokers".into()));
     }
+    let name = fields.get("name").unwrap_or(b"1");
     Ok(Cluster {
-        name: format!("{LUA_PREFIX}{:.200}", lossy(fields.get("name").unwrap_or(b"1"))),
+        name: format!("{LUA_PREFIX}{}", lossy(&name[..name.len().min(MAX_NAME)])),
         client,
         buffer: BUFFER,
         spool: None,

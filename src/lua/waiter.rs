@@ -110,9 +110,7 @@ impl Waiter {
     pub fn cancel(&self) -> bool {
         match self.state.take() {
             State::Sending { driver, serial, .. } => {
-                let failure =
-                    driver.upgrade().and_then(|it| it.change(|producer| producer.withdraw(serial)));
-                return failure.is_none_or(|failure| failure.maybe_written);
+                return Driver::withdraw(&driver, serial).maybe_written;
             }
             State::Asking { ticket, reader, .. } => {
                 reader.upgrade().inspect(|it| it.change(|consumer| consumer.cancel(ticket.id())));

@@ -16,6 +16,11 @@ pub fn write(level: u32, text: &str) {
     unsafe { write_to(current(), level, text) }
 }
 
+/// A line about one cluster.
+pub fn cluster(level: u32, name: &str, text: &str) {
+    write(level, &format!("kafka cluster {name:?}: {text}"));
+}
+
 /// # Safety
 ///
 /// `log` is valid.

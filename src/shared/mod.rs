@@ -11,6 +11,7 @@ use std::cell::Cell;
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
 
+use ngx_kafka_client::Reason;
 use ngx_kafka_store::{Arena, Claim, Remains};
 pub use slot::{Counts, Field, Slot};
 
@@ -128,16 +129,19 @@ pub fn report_what_is_left() {
     for claim in slots().filter_map(|(number, _)| claim_orphan(number)) {
         let remains = read_remains(&claim).ok().and_then(|read| read());
         let records = remains.map_or(0, |remains| remains.live().records);
-        if records > 0 {
-            let (name, plural) =
-                (Slot(claim.words()).name().read_text(), if records == 1 { "" } else { "s" });
-            let why = "nginx exited before Kafka or a spool had them";
-            log::write(
-                log::ERROR,
-                &format!(
-                    "kafka cluster {name:?}: dropped {records} record{plural} (shutdown): {why}"
-                ),
-            );
-        }
+        let why = "nginx exited before Kafka or a spool had them";
+        log_drop(&Slot(claim.words()).name().read_text(), records as u64, Reason::Shutdown, why);
+    }
+}
+
+/// For records that no producer has.
+pub fn log_drop(cluster: &str, records: u64, reason: Reason, why: &str) {
+    if records > 0 {
+        let (plural, reason) = (if records == 1 { "" } else { "s" }, reason.name());
+        log::cluster(
+            log::ERROR,
+            cluster,
+            &format!("dropped {records} record{plural} ({reason}): {why}"),
+        );
     }
 }

@@ -110,6 +110,16 @@ impl Counts {
         (offered + self.recovered) as i64 - (delivered + failed + self.buffered + spooled) as i64
     }
 
+    /// Explains a cluster's [`imbalance`](Self::imbalance). Records that nobody counted out were
+    /// settled just before their worker died; those that nobody counted in are from an earlier run,
+    /// or a second copy.
+    pub fn absorb(&mut self, imbalance: i64) {
+        match imbalance {
+            ..0 => self.recovered += imbalance.unsigned_abs(),
+            gone => self.stats.delivered += gone as u64,
+        }
+    }
+
     fn words(mut self) -> [u64; Self::WORDS] {
         let (mut words, mut at) = ([0; _], 0);
         self.each(|count| (words[at], at) = (*count, at + 1));

@@ -96,9 +96,7 @@ impl Account {
         }
     }
 
-    /// Makes the cluster's counts balance again. Records that nobody counted out were settled just
-    /// before their worker died, unless `loss` says otherwise; those that nobody counted in are
-    /// from an earlier run, or a second copy.
+    /// Makes the cluster's counts balance again. With `loss`, missing records count as dropped.
     pub fn recount(
         &self,
         producer: &mut Producer,
@@ -107,9 +105,10 @@ impl Account {
     ) {
         self.publish(producer);
         match (shared::totals(&self.name).imbalance(), loss) {
-            (surplus @ ..0, _) => self.base.borrow_mut().recovered += surplus.unsigned_abs(),
-            (gone, Some((reason, why))) => producer.count_loss(gone as usize, false, reason, why),
-            (gone, None) => self.base.borrow_mut().stats.delivered += gone as u64,
+            (gone @ 0.., Some((reason, why))) => {
+                producer.count_loss(gone as usize, false, reason, why)
+            }
+            (imbalance, _) => self.base.borrow_mut().absorb(imbalance),
         }
         self.publish(producer);
     }

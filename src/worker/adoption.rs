@@ -72,12 +72,8 @@ impl Adoption {
             }
             if orphan.records() > 0 {
                 let (name, records) = (&account.name, orphan.records());
-                log::write(
-                    log::NOTICE,
-                    &format!(
-                        "kafka cluster {name:?}: adopting {records} records of a worker that has gone"
-                    ),
-                );
+                let text = format!("adopting {records} records of a worker that has gone");
+                log::cluster(log::NOTICE, name, &text);
             }
         }
 

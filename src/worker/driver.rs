@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::io;
 use std::rc::{Rc, Weak};
 
-use ngx_kafka_client::{Millis, Offer, Producer, Reason};
+use ngx_kafka_client::{Failure, Millis, Offer, Producer, Reason};
 use ngx_kafka_store::{Content, Memory, Ring};
 
 use super::account::Account;
@@ -113,6 +113,12 @@ impl Driver {
             self.account.iter().for_each(|account| account.publish(producer));
             result
         })
+    }
+
+    /// As [`Producer::withdraw`]. Of a record that it no longer has, nothing is known.
+    pub fn withdraw(this: &Weak<Self>, serial: u64) -> Failure {
+        let failure = this.upgrade().and_then(|it| it.change(|producer| producer.withdraw(serial)));
+        failure.unwrap_or(Failure { reason: Reason::Timeout, maybe_written: true })
     }
 
     /// With `may_shrink`, for a body that becomes several records or is cut by a format.

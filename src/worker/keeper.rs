@@ -24,10 +24,7 @@ impl Keeper {
             return None;
         }
         let report = |error| {
-            log::write(
-                log::ALERT,
-                &format!("kafka cluster {:?}: this worker has no spool: {error}", cluster.name),
-            )
+            log::cluster(log::ALERT, &cluster.name, &format!("this worker has no spool: {error}"))
         };
         let spooler = cluster
             .spool

@@ -72,9 +72,8 @@ pub fn driver_of(cluster: &Cluster) -> Option<Rc<Driver>> {
         return driver;
     }
     let report = |error| {
-        let name = &cluster.name;
-        let text = format!("kafka cluster {name:?}: this worker will drop all records: {error}");
-        log::write(log::ALERT, &text);
+        let text = format!("this worker will drop all records: {error}");
+        log::cluster(log::ALERT, &cluster.name, &text);
     };
     let driver = Driver::start(cluster).map_err(report).ok();
     CONFIGURED.with_borrow_mut(|drivers| drivers.insert(cluster.name.clone(), driver.clone()));

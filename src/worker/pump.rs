@@ -71,8 +71,16 @@ impl<C: Client + 'static> Pump<C> {
     }
 
     pub fn turn(&self) {
-        let now = clock::monotonic();
-        self.arm(now + AFTER_PANIC);
+        struct Recovery<'a, C: Client + 'static>(&'a Pump<C>);
+        impl<C: Client + 'static> Drop for Recovery<'_, C> {
+            fn drop(&mut self) {
+                if self.0.is_running.get() {
+                    self.0.arm(clock::monotonic() + AFTER_PANIC);
+                }
+            }
+        }
+
+        let (now, _recovery) = (clock::monotonic(), Recovery(self));
         let must_advance = self.is_running.replace(true);
         let deadline = self.wires.borrow_mut().turn(&self.client, must_advance, now);
         self.arm(deadline);
@@ -97,7 +105,7 @@ impl<C: Client + 'static> Pump<C> {
     }
 
     pub fn log(&self, level: u32, text: &str) {
-        log::write(level, &format!("kafka cluster {:?}: {text}", self.name));
+        log::cluster(level, &self.name, text);
     }
 
     fn arm(&self, time: Millis) {

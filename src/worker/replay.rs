@@ -134,7 +134,8 @@ impl Replay {
 
     /// Only time spent waiting for credit is made up for, as `timer_resolution` needs.
     fn renew_credit(&mut self, now: Millis) {
-        let millis = self.credited_at.replace(now).map_or(1, |last| (now - last).min(1_000) as usize);
+        let millis =
+            self.credited_at.replace(now).map_or(1, |last| (now - last).min(1_000) as usize);
         let millis = if self.credit == 0 { millis } else { millis.min(1) };
         self.credit = self.credit.max(millis * BYTES_PER_MILLI);
     }

@@ -7,7 +7,6 @@ use ngx_kafka_client::Reason;
 
 use super::orphan::Orphan;
 use crate::config::LUA_PREFIX;
-use crate::nginx::log;
 use crate::shared::{self, Slot};
 
 thread_local!(static ORPHAN: RefCell<Option<Orphan>> = const { RefCell::new(None) });
@@ -49,17 +48,8 @@ fn count_out(mut orphan: Orphan) {
     counts.buffered = 0;
     counts.stats.dropped[reason as usize] += in_memory + on_disk;
     slot.publish(&counts);
-    match shared::totals(&name).imbalance() {
-        surplus @ ..0 => counts.recovered += surplus.unsigned_abs(),
-        gone => counts.stats.delivered += gone as u64,
-    }
+    counts.absorb(shared::totals(&name).imbalance());
     slot.publish(&counts);
     orphan.close();
-    if let records @ 1.. = in_memory + on_disk {
-        let (plural, reason) = (if records == 1 { "" } else { "s" }, reason.name());
-        log::write(
-            log::ERROR,
-            &format!("kafka cluster {name:?}: dropped {records} record{plural} ({reason}): {why}"),
-        );
-    }
+    shared::log_drop(&name, in_memory + on_disk, reason, &why);
 }

@@ -34,14 +34,19 @@ local function start_async(self, options)
         error("an async producer can be made only from init_worker on", 3)
     end
     self._direct = router.direct_session(self)
-    self._staging = not self._direct and Staging.new(self, options) or nil
+    local limits = {
+        batch_num = tonumber(options.batch_num) or 200,
+        max_buffering = tonumber(options.max_buffering) or 50000,
+        flush_time = tonumber(options.flush_time) or 1000,
+    }
+    self._staging = not self._direct and Staging.new(self, options, limits) or nil
     -- Otherwise the staging queue or the configured cluster has the limits.
     local has_limits = self._direct and not options.cluster
-    local function limit(name, default)
-        return has_limits and (tonumber(options[name]) or default) or UNLIMITED
+    local function limit(name)
+        return has_limits and limits[name] or UNLIMITED
     end
-    self._sender = C.ngx_kafka_new_sender(limit("batch_num", 200), limit("max_buffering", 50000),
-        limit("flush_time", 1000), (self.error_handle or self._staging) and failures.bell() or 0)
+    self._sender = C.ngx_kafka_new_sender(limit("batch_num"), limit("max_buffering"),
+        limit("flush_time"), (self.error_handle or self._staging) and failures.bell() or 0)
     self.ringbuffer = showcase.new(tonumber(options.max_buffering))
     self._owner = native.own(self._sender)
     self._patience = options.wait_on_buffer_full and (tonumber(options.wait_buffer_timeout) or 5)

@@ -4,7 +4,7 @@ use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 use std::rc::{Rc, Weak};
 
-use ngx_kafka_client::{Delivery, Failure, Millis, Outcome, Reason};
+use ngx_kafka_client::{Delivery, Failure, Millis, Outcome};
 
 use super::answer::{self, Style};
 use crate::nginx::http::{Request, Suspended, Verdict};
@@ -29,6 +29,8 @@ struct Records {
     first_serial: u64,
     results: Vec<Option<Result<Delivery, Failure>>>,
     unsettled: usize,
+    /// Only the first failure is.
+    has_logged: bool,
 }
 
 impl Wait {
@@ -69,6 +71,7 @@ impl Wait {
             first_serial: serials.start,
             results,
             unsettled,
+            has_logged: false,
         });
         let Some((context, suspended)) = request.suspend() else { return Some(Verdict::page(500)) };
         self.request.get_or_init(|| suspended);
@@ -91,12 +94,7 @@ impl Wait {
 impl Records {
     /// Takes back what has not been sent, and returns what is known of each.
     fn withdraw(&mut self) -> Vec<Result<Delivery, Failure>> {
-        let driver = self.driver.upgrade();
-        let withdraw = |serial| {
-            let failure =
-                driver.as_ref().and_then(|it| it.change(|producer| producer.withdraw(serial)));
-            Err(failure.unwrap_or(Failure { reason: Reason::Timeout, maybe_written: true }))
-        };
+        let withdraw = |serial| Err(Driver::withdraw(&self.driver, serial));
         self.results
             .drain(..)
             .zip(self.first_serial..)
@@ -110,7 +108,9 @@ impl Listener for Wait {
         let records = &mut *self.records.borrow_mut();
         let position = serial.wrapping_sub(records.first_serial) as usize;
         let Some(slot) = records.results.get_mut(position) else { return };
-        if let (Err((failure, cause)), 1) = (&result, records.unsettled) {
+        if let Err((failure, cause)) = &result
+            && !std::mem::replace(&mut records.has_logged, true)
+        {
             let (topic, reason) = (records.topic.escape_ascii(), failure.reason.name());
             log::write(log::INFO, &format!("kafka_pass: topic \"{topic}\": {cause} ({reason})"));
         }

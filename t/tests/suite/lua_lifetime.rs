@@ -320,25 +320,27 @@ fn it_works_in_stream() {
     let main = format!(
         "load_module {module:?};
          stream {{
-             {} lua_ssl_trusted_certificate {};
+             {} lua_ssl_trusted_certificate {}; kafka_cluster {{ brokers {}; }}
              server {{
                  listen 127.0.0.1:{port};
                  content_by_lua_block {{
                      local t = require 'support'
                      ngx.say(tostring(t.sync('sink'):send('sync', 'key', '')), ' ', t.arrived('sync'))
                      ngx.say(tostring(t.sync('tls', {{ ssl = true, ssl_verify = true }}):send('any', 'key', '')))
+                     ngx.say(require('resty.kafka').cluster():send_sync('configured', '').offset)
                  }}
                  log_by_lua_block {{ require('support').async('sink'):send('async', 'key', '') }}
              }}
          }}",
         lua::package_path(),
         certificates.path("root.pem"),
+        sink.server.address(),
     );
     let facts: [(_, &dyn ToString); _] = [("sink", &sink.server.port), ("tls", &front.port)];
     let mut nginx = lua::setup(&facts, "", "").with_module("ngx_stream").main(&main).start();
     let mut answer = String::new();
     http::connect(port).read_to_string(&mut answer).unwrap();
-    assert_eq!(answer, "1LL 1\n1LL\n");
+    assert_eq!(answer, "1LL 1\n1LL\n0\n");
     nginx.stop();
     assert_eq!(sink.records("async"), 1);
 }

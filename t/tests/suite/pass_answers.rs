@@ -155,7 +155,7 @@ fn what_kafka_refuses_is_502_or_413_and_a_part_is_504() {
     kafka.create_topic(&compacted, 1, &[("cleanup.policy", "compact")]);
     kafka.create_topic(&small, 1, &[("max.message.bytes", "1000")]);
     let location = "location / { kafka_pass $arg_topic split=lines timeout=1m; }";
-    let nginx = gateway(&kafka.brokers(), "", location).start();
+    let nginx = gateway(&kafka.brokers(), "", location).log_level("info").start();
     // A compacted topic takes no record without a key.
     assert_refusal(&post(&nginx, &format!("/?topic={compacted}"), "a\nb"), 502, "rejected");
     let (target, long) = (format!("/?topic={small}"), "x".repeat(2000));
@@ -166,6 +166,12 @@ fn what_kafka_refuses_is_502_or_413_and_a_part_is_504() {
         json!([{"partition": 0, "offset": 0}, {"error": "too_large", "maybe_written": false}]);
     assert_eq!(json(&part)["records"], outcomes);
     assert_eq!((kafka.read(&compacted).len(), texts(&kafka.read(&small))), (0, vec!["a"]));
+
+    // The answer leaves out the broker's words, so the log has them, whichever line failed.
+    let causes = || nginx.log().matches("kafka_pass: topic").count();
+    assert_eq!(causes(), 3);
+    assert_refusal(&post(&nginx, &target, format!("{long}\nb")), 504, "too_large");
+    assert_eq!(causes(), 4);
 }
 
 #[test]

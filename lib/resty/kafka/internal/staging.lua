@@ -20,17 +20,18 @@ local schedule
 
 ---@param producer resty.kafka.Producer
 ---@param options table
+---@param limits { batch_num: integer, max_buffering: integer, flush_time: number }
 ---@return resty.kafka.Staging
-function _M.new(producer, options)
+function _M.new(producer, options, limits)
     local self = setmetatable({
         producer = producer,
         messages = {},
         first = 1,
         last = 0,
         room = assert(semaphore.new()),
-        batch_num = tonumber(options.batch_num) or 200,
-        max_buffering = tonumber(options.max_buffering) or 50000,
-        flush_seconds = (tonumber(options.flush_time) or 1000) / 1000,
+        batch_num = limits.batch_num,
+        max_buffering = limits.max_buffering,
+        flush_seconds = limits.flush_time / 1000,
         attempts = tonumber(options.max_retry) or 3,
         backoff_seconds = (tonumber(options.retry_backoff) or 100) / 1000,
         -- When the timers of each kind are due.

@@ -30,16 +30,14 @@ _M.__index = _M
 
 ---Raises unless the running code may wait.
 ---@param call string the caller's name
----@param level? integer whom to blame, as for `error` in the caller
-function _M.require_yieldable(call, level)
+function _M.require_yieldable(call)
     if get_request() then
         never_posted = never_posted or assert(semaphore.new())
         if select(2, never_posted:wait(0)) == "timeout" then
             return
         end
     end
-    error(call .. " has to wait, and cannot yield in the " .. ngx.get_phase() .. " phase",
-          (level or 2) + 1)
+    error(call .. " has to wait, and cannot yield in the " .. ngx.get_phase() .. " phase", 3)
 end
 
 ---@return resty.kafka.Waiter
