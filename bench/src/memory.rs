@@ -20,7 +20,10 @@ pub fn run(report: &mut Report) {
         Connections::open(nginx.port, CONNECTIONS).send(&requests);
         nginx
     };
-    let peak = |nginx: Nginx| process::status(nginx.workers()[0], "VmHWM") as f64 / 1024.0;
+    let peak = |nginx: Nginx| {
+        let [all, code] = ["VmHWM", "RssFile"].map(|it| process::status(nginx.workers()[0], it));
+        [all, all - code].map(|kilobytes| kilobytes as f64 / 1024.0)
+    };
     let peaks = repeats(REPEATS).map(|_| {
         let sink = Sink::with(free_port(), Options::modern(10));
         let nginx =
@@ -28,7 +31,12 @@ pub fn run(report: &mut Report) {
         wait_until("every record to arrive once", || sink.records("t") == REQUESTS);
         (peak(nginx), peak(serve(logging::nothing())))
     });
-    let (with, without) = peaks.unzip();
+    let (with, without): (Vec<_>, Vec<_>) = peaks.unzip();
     report.table(["Peak resident memory, MB", "No module", "`kafka_topic`", "More"]);
-    report.difference("Keeping up", &Samples(without), &Samples(with), Target::AtMost(2.0));
+    let rows =
+        [("All of it", Target::AtMost(2.0)), ("Without the code that workers share", Target::None)];
+    for (at, (name, target)) in rows.into_iter().enumerate() {
+        let column = |peaks: &[[f64; 2]]| peaks.iter().map(|it| it[at]).collect::<Samples>();
+        report.difference(name, &column(&without), &column(&with), target);
+    }
 }
