@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Builds, shows, tests and measures ngx_kafka. Each command installs what it lacks.
+# Builds, installs, shows, tests and measures ngx_kafka. Each command installs what it lacks.
 set -euo pipefail
+caller_folder=$PWD
 cd "$(dirname "$0")"
 
 usage() {
@@ -8,21 +9,29 @@ usage() {
 usage: ./build.sh [command]
 
   build      build target/ngx_kafka_module.so for the installed nginx (the default)
+               --nginx BINARY        for this nginx instead; also for install and package
+               --nginx-source DIR    its source, or "download"; not needed for Debian's
+  install    build and install the module and the Lua library
+               --lua-dir DIR         where the library goes
+               --destdir DIR         put everything under this folder
+  package    build a Debian package and a tarball in target/dist
   demo       send a few requests through a private nginx and Kafka, and print the records
                --keep            leave both running until interrupted
                --brokers LIST    use this cluster instead of a private one
   test       run the lints and all tests; with arguments, only `cargo test` with those
   bench      measure everything in docs/performance.md [sections, which --help lists]
+  variants   test other builds: without SSL and stream, by nginx's configure, on the oldest Rust
   simulate   run the client through 100,000 simulated cluster failures [seeds]
   soak       run the long forms of the failure tests [faults] [records]
   fuzz       fuzz each reader of untrusted bytes for ten minutes [seconds]
 TEXT
 }
 
-command=${1:-build}
+[[ ${1:---nginx} != --nginx* ]] || set -- build "$@"
+command=$1
 case $command in
-build | demo | test | bench | simulate | soak | fuzz)
-    shift || true
+build | install | package | demo | test | variants | bench | simulate | soak | fuzz)
+    shift
     source scripts/commands.sh
     "command_$command" "$@"
     ;;

@@ -3,14 +3,41 @@
 
 source scripts/setup.sh
 source scripts/nginx.sh
+source scripts/mismatch.sh
+source scripts/vendored.sh
+source scripts/install.sh
+source scripts/package.sh
+source scripts/licences.sh
+source scripts/variants.sh
 source scripts/kafka.sh
 source scripts/processors.sh
 source scripts/bench.sh
 
 command_build() {
-    (($# == 0)) || die "build takes no arguments"
+    read_options "--nginx --nginx-source" "$@"
+    if [[ -n ${NGINX_SOURCE_DIR:-} && -z $nginx$nginx_source ]]; then
+        # That nginx need not be on this machine.
+        NGINX_SOURCE_DIR=$(from_caller "$NGINX_SOURCE_DIR")
+        install_build_tools
+        compile_module
+    else
+        build_module
+    fi
+    say "built $PWD/$module for ${nginx:-$NGINX_SOURCE_DIR}"
+}
+
+command_install() {
+    local destdir='' lua_dir=''
+    read_options "--nginx --nginx-source --lua-dir --destdir" "$@"
     build_module
-    say "built $PWD/target/ngx_kafka_module.so"
+    install_module "${destdir:+$(from_caller "$destdir")}" \
+        "$(from_caller "${lua_dir:-$(default_lua_dir)}")"
+}
+
+command_package() {
+    read_options "--nginx --nginx-source" "$@"
+    build_module
+    build_packages
 }
 
 command_demo() {
@@ -22,14 +49,18 @@ command_demo() {
     exec cargo run --locked --quiet --package ngx-kafka-tests --bin demo -- "$@"
 }
 
-command_test() {
-    build_module
+prepare_tests() {
     install_packages kcat=kcat strace=strace valgrind=valgrind openssl=openssl libnginx-mod-stream
-    install_packages curl=curl
+    install_packages curl=curl lintian=lintian
     ensure_promtool || die "the tests need promtool"
     ensure_kafka || skip "the tests that need Apache Kafka, each named when its turn comes"
     install_packages libnginx-mod-http-lua lua-nginx-kafka
     ensure_kafka_3 || skip "the comparison with lua-resty-kafka"
+}
+
+command_test() {
+    build_module
+    prepare_tests
     if (($#)); then
         cargo test --locked --workspace "$@"
         return
@@ -39,6 +70,19 @@ command_test() {
     test_other_processors
     local what
     for what in "${skipped[@]}"; do say "SKIPPED: $what"; done
+}
+
+command_variants() {
+    local variant
+    (($#)) || set -- "${variants[@]}"
+    for variant; do
+        [[ " ${variants[*]} " == *" $variant "* ]] || die "the variants are: ${variants[*]}"
+    done
+    prepare_tests
+    for variant; do
+        say "variant: $variant"
+        ("variant_$variant")
+    done
 }
 
 command_simulate() {
@@ -80,6 +124,8 @@ lint() {
     cargo clippy --locked --workspace --all-targets -- -D warnings
     cargo fmt --manifest-path fuzz/Cargo.toml --check
     cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir target -- -D warnings
-    shellcheck --external-sources build.sh .ci/run scripts/*.sh
+    shellcheck --external-sources build.sh .ci/run scripts/*.sh config config.make
+    check_licences
+    lint_without_options
     find . -name target -prune -o -name '*.lua' -print0 | xargs -0r luacheck --quiet
 }

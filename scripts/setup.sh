@@ -9,6 +9,16 @@ say() { printf '==> %s\n' "$*" >&2; }
 die() { say "$@"; exit 1; }
 has() { command -v "$1" >/dev/null; }
 
+# Copies $1 to $2 as a new file, not as new contents: a running nginx may have the old one mapped.
+replace_file() { install -D -m 644 "$1" "$2.$$" && mv -f "$2.$$" "$2"; }
+
+# Where cargo has unpacked version $2 of the crate $1.
+crate_folder() {
+    local folders=("${CARGO_HOME:-$HOME/.cargo}"/registry/src/*/"$1-$2")
+    [[ -d ${folders[0]} ]] || die "cargo has not unpacked $1 $2"
+    echo "${folders[0]}"
+}
+
 as_root() {
     if ((EUID == 0)); then "$@"; else has sudo && sudo "$@"; fi
 }
@@ -37,11 +47,12 @@ install_packages() {
     return 1
 }
 
+oldest_rust() { sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml; }
+
 rust_is_recent() {
-    local wanted found
-    wanted=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+    local found
     has cargo && found=$(rustc --version 2>/dev/null | cut -d' ' -f2) &&
-        printf '%s\n' "$wanted" "$found" | sort -VC
+        printf '%s\n' "$(oldest_rust)" "$found" | sort -VC
 }
 
 ensure_rust() {
@@ -54,7 +65,7 @@ ensure_rust() {
         say "installing Rust's stable toolchain"
         rustup toolchain install stable && export RUSTUP_TOOLCHAIN=stable
     fi
-    rust_is_recent || die "please install Rust: $(grep '^rust-version = ' Cargo.toml) or newer"
+    rust_is_recent || die "please install Rust $(oldest_rust) or newer"
 }
 
 ensure_linters() {

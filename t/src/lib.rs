@@ -17,7 +17,7 @@ pub mod sink;
 mod status;
 mod support;
 
-pub use nginx::{Nginx, Setup};
+pub use nginx::{Nginx, Setup, module_under_test, nginx_binary};
 pub use server::Server;
 pub use status::Status;
 pub use support::{Folder, free_port, project_root, unique, wait_for, wait_until};

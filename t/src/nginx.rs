@@ -1,5 +1,6 @@
 //! A private nginx with the module loaded.
 
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::{env, thread};
 
@@ -19,7 +20,7 @@ pub struct Setup {
     workers: usize,
     modules: String,
     later_modules: String,
-    has_module: bool,
+    module: Option<PathBuf>,
     has_http: bool,
     has_status: bool,
     is_daemon: bool,
@@ -48,7 +49,7 @@ impl Setup {
             workers: 1,
             modules: String::new(),
             later_modules: String::new(),
-            has_module: true,
+            module: module_under_test(),
             has_http: true,
             has_status: false,
             is_daemon: false,
@@ -114,7 +115,12 @@ impl Setup {
     }
 
     pub fn without_module(self) -> Self {
-        Self { has_module: false, ..self }
+        Self { module: None, ..self }
+    }
+
+    /// Another copy of our module.
+    pub fn module(self, path: PathBuf) -> Self {
+        Self { module: Some(path), ..self }
     }
 
     /// A command that runs nginx, given as its last arguments.
@@ -156,14 +162,7 @@ impl Setup {
 
     fn command(&self) -> Command {
         self.write_configuration();
-        // A binary upgrade needs its whole path.
-        let on_path = || {
-            env::split_paths(&env::var_os("PATH")?)
-                .map(|it| it.join("nginx"))
-                .find(|it| it.exists())
-        };
-        let binary =
-            env::var("NGINX").unwrap_or_else(|_| on_path().expect("nginx").display().to_string());
+        let binary = nginx_binary();
         let words: Vec<_> = self.launcher.iter().chain([&binary]).collect();
         let mut command = Command::new(words[0]);
         command.args(&words[1..]).arg("-p").arg(self.folder.path()).args([
@@ -178,9 +177,10 @@ impl Setup {
 
     fn write_configuration(&self) {
         let Self { modules, later_modules, main, events, log_level, workers, .. } = self;
-        let module = project_root().join("target/ngx_kafka_module.so");
-        let load = if self.has_module { format!("load_module {module:?};") } else { String::new() };
+        let load =
+            self.module.as_ref().map_or(String::new(), |path| format!("load_module {path:?};"));
         let user = if process::is_root() { format!("user {};", self.user) } else { String::new() };
+        let method = env::var("NGINX_EVENTS").map_or(String::new(), |name| format!("use {name};"));
         let daemon = if self.is_daemon { "on" } else { "off" };
         let status = if self.has_status { STATUS_SERVER } else { "" };
         let processes = match workers {
@@ -197,7 +197,7 @@ impl Setup {
         let http = if self.has_http { &http } else { "" };
         let text = format!(
             "{modules}{load}\n{later_modules}{main}\n{user} {processes} daemon {daemon}; pid nginx.pid; error_log error.log {log_level};\n\
-             events {{ {events} }}\n\
+             events {{ {method} {events} }}\n\
              {http}\n"
         );
         self.folder.write("nginx.conf", self.expand(&text));
@@ -207,6 +207,23 @@ impl Setup {
     fn expand(&self, text: &str) -> String {
         text.replace("@PORT@", &self.port.to_string())
             .replace("@FOLDER@", self.folder.path().to_str().unwrap())
+    }
+}
+
+/// Its whole path, which a binary upgrade needs.
+pub fn nginx_binary() -> String {
+    let on_path = || {
+        env::split_paths(&env::var_os("PATH")?).map(|it| it.join("nginx")).find(|it| it.exists())
+    };
+    env::var("NGINX").unwrap_or_else(|_| on_path().expect("nginx").display().to_string())
+}
+
+/// `None` when it is linked into nginx.
+pub fn module_under_test() -> Option<PathBuf> {
+    match env::var_os("NGX_KAFKA_MODULE") {
+        Some(path) if path == "built-in" => None,
+        Some(path) => Some(path.into()),
+        None => Some(project_root().join("target/ngx_kafka_module.so")),
     }
 }
 

@@ -20,6 +20,7 @@ pub struct EachValue<'a> {
     /// The variables that had no value before the first record, if any can depend on its value.
     unknown: Vec<usize>,
     /// The last match before the first record, if there are several: its text and its bounds.
+    #[cfg_attr(not(ngx_feature = "pcre"), expect(dead_code))]
     last_match: Option<(*mut u8, Vec<c_int>)>,
 }
 

@@ -20,6 +20,7 @@ pub enum Protocol {
     V1_3,
 }
 
+#[cfg_attr(not(ngx_feature = "ssl"), expect(dead_code))]
 pub struct Settings {
     pub protocols: Vec<Protocol>,
     pub verifies_chain: bool,
@@ -36,6 +37,7 @@ pub struct Settings {
     pub passwords: Vec<String>,
 }
 
+#[cfg_attr(not(ngx_feature = "ssl"), expect(dead_code))]
 pub struct Pem {
     /// What error messages call it.
     pub origin: String,

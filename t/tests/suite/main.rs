@@ -2,6 +2,7 @@
 
 mod adoption;
 mod bad_input;
+mod bare;
 mod capture;
 mod chaos;
 mod compression;
@@ -11,6 +12,7 @@ mod examples;
 mod fairness;
 mod footprint;
 mod formats;
+mod install;
 mod kafka_topic;
 mod lifecycle;
 mod lua_contract;

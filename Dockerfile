@@ -1,0 +1,14 @@
+# Adds the module to an official nginx or OpenResty image that is based on Debian.
+# Untested: only the command that it runs has tests. See docs/install.md.
+#
+#   docker build --tag nginx-kafka .
+#   docker build --tag openresty-kafka --build-arg BASE=openresty/openresty:bookworm .
+
+ARG BASE=nginx:stable
+
+FROM $BASE AS build
+COPY . /ngx_kafka
+RUN /ngx_kafka/build.sh install --nginx-source download --destdir /installed
+
+FROM $BASE
+COPY --from=build /installed/ /
