@@ -30,8 +30,8 @@ variant_bare() {
 
 variant_dynamic() {
     local root=$PWD/target/dynamic/root
+    rm -rf target/dynamic
     build_vendored dynamic --with-http_ssl_module --with-stream --add-dynamic-module="$PWD"
-    rm -rf "$root"
     make --silent -C target/dynamic -f objs/Makefile install_ngx_kafka DESTDIR="$root"
     test_variant dynamic "$root$PWD/target/dynamic/objs/ngx_kafka_module.so" kafka_topic::key stream::
 }
@@ -41,9 +41,10 @@ variant_dynamic() {
 # on level-triggered events, which Debian's nginx lacks.
 variant_static() {
     set_test_flags --add-module
+    rm -rf target/static
     build_vendored static --add-module="$PWD" "${test_flags[@]}" --with-stream
     test_variant static built-in capture:: lua_ stream:: tls:: lifecycle:: \
-        --skip without_its_module
+        --skip without_its_module --skip the_library_needs_no_stream_module
     NGINX_EVENTS=poll test_variant static built-in connections:: tls:: outage:: lifecycle::
 }
 

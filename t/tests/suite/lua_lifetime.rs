@@ -23,9 +23,28 @@ fn cluster(sink: &Sink) -> String {
     format!("kafka_cluster {{ brokers {}; idempotence off; }}", sink.server.address())
 }
 
+/// It takes a patch to nginx, which Debian and OpenResty have.
+fn can_yield_in_a_handshake(certificates: &Certificates) -> bool {
+    let tls = free_port();
+    let http = format!(
+        "server {{ listen 127.0.0.1:{tls} ssl; {} ssl_certificate_by_lua_block {{ ngx.sleep(0.001) }} return 204; }}",
+        certificates.presenting("server")
+    );
+    let proxy = format!("location / {{ proxy_pass https://127.0.0.1:{tls}; }}");
+    lua::setup(&[], &http, &proxy).without_module().start().get("/") == 204
+}
+
 #[test]
 fn each_call_works_in_its_phases_and_says_so_in_the_others() {
     let (sink, certificates, tls) = (Sink::start(), Certificates::generate(), free_port());
+    let mut yielding = vec!["access", "content", "rewrite", "timer"];
+    let handshake: &[_] = if can_yield_in_a_handshake(&certificates) {
+        yielding.push("ssl_cert");
+        &["ssl_certificate"]
+    } else {
+        kafka::skip("for ssl_certificate_by_lua, in which this nginx cannot yield");
+        &[]
+    };
     let hooks = |phases: &[&str]| -> String {
         phases
             .iter()
@@ -39,7 +58,7 @@ fn each_call_works_in_its_phases_and_says_so_in_the_others() {
         hooks(&["init", "init_worker", "exit_worker"]),
         "balancer_by_lua_block { require('phases').try() require('ngx.balancer').set_current_peer('127.0.0.1', ngx.var.tls) }",
         certificates.presenting("server"),
-        hooks(&["ssl_certificate"]),
+        hooks(handshake),
         hooks(&["content"]),
     );
     let server = format!(
@@ -53,10 +72,9 @@ fn each_call_works_in_its_phases_and_says_so_in_the_others() {
     let mut nginx = with_sink(&sink, &http, &server).start();
     assert_eq!(http::request(nginx.port, "GET /", "", b"").status, 200);
 
-    let yielding = ["access", "content", "rewrite", "ssl_cert", "timer"];
     let others = ["balancer", "body_filter", "header_filter", "init_worker", "log", "set"];
     let mut expected = vec!["init: works, too early, cannot yield, too early".to_owned()];
-    expected.extend(yielding.map(|it| format!("{it}: works, works, works, works")));
+    expected.extend(yielding.iter().map(|it| format!("{it}: works, works, works, works")));
     expected.extend(others.map(|it| format!("{it}: works, works, cannot yield, cannot yield")));
     expected.sort();
     for phase in yielding.iter().chain(&others) {

@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use ngx_kafka_tests::http::{connect, send_raw};
 use ngx_kafka_tests::origin::Origin;
-use ngx_kafka_tests::{Setup, free_port, kafka, project_root, require_kafka, wait_until};
+use ngx_kafka_tests::{
+    Setup, free_port, kafka, module_under_test, project_root, require_kafka, wait_until,
+};
 use serde_json::{Value, json};
 
 use crate::scene::{Door, assert_delivers, numbering, numbers, texts};
@@ -180,7 +182,7 @@ fn records_wait_in_the_spool_through_an_outage_and_a_restart() {
 #[test]
 fn the_library_needs_no_stream_module() {
     let mut nm = Command::new("nm");
-    let output = nm.arg("-Du").arg(project_root().join("target/ngx_kafka_module.so")).output();
+    let output = nm.arg("-Du").arg(module_under_test().unwrap()).output();
     let needed = String::from_utf8(output.unwrap().stdout).unwrap();
     assert!(needed.contains("ngx_http_") && !needed.contains("ngx_stream_"), "{needed}");
     require_kafka!();
