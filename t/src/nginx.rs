@@ -8,7 +8,7 @@ use crate::process::{self, Process, SIGHUP, SIGKILL, SIGQUIT, SIGTERM, SIGUSR2};
 use crate::{Folder, Status, free_port, http, project_root, wait_for, wait_until};
 
 const STATUS_SERVER: &str = "server {
-    listen 127.0.0.1:@PORT@; server_name status; kafka_topic off;
+    listen 127.0.0.1:@PORT@; server_name status; kafka_topic off; access_log off;
     location /json { kafka_status; } location /prometheus { kafka_status prometheus; }
 }";
 

@@ -95,7 +95,12 @@ fn every_acks_setting_delivers_to_kafka_and_to_librdkafkas_mock() {
         kafka::skip("half of it needs Apache Kafka");
     }
     for (brokers, acks) in targets.iter().flat_map(|it| ["all", "1", "0"].map(|acks| (it, acks))) {
-        let topic = ngx_kafka_tests::unique("acks");
+        // With `acks 0`, what a new topic's leader is not yet ready for is lost.
+        let topic = if *brokers == mock.brokers {
+            ngx_kafka_tests::unique("acks")
+        } else {
+            kafka::shared().new_topic(3)
+        };
         let settings = format!("acks {acks}; batch_size 8k;");
         let mut nginx = numbering(brokers, &settings, &topic).start();
         send_numbered(nginx.port, 0..3000);
