@@ -1,5 +1,9 @@
-//! Turns the features of the nginx being built for into `ngx_feature` conditions, and links the
-//! unwinder.
+//! Fits the module to the nginx being built for: `ngx_feature` conditions, our few lines of C, and
+//! the unwinder.
+
+use std::env;
+
+const FLAGS: &str = "src/nginx/http/flags.c";
 
 fn main() {
     // Rust would take it from libgcc_s, which nginx does not load and small images do not have.
@@ -7,7 +11,19 @@ fn main() {
 
     println!("cargo::rerun-if-env-changed=DEP_NGINX_FEATURES");
     println!("cargo::rustc-check-cfg=cfg(ngx_feature, values(any()))");
-    for feature in std::env::var("DEP_NGINX_FEATURES").unwrap_or_default().split(',') {
+    for feature in env::var("DEP_NGINX_FEATURES").unwrap_or_default().split(',') {
         println!("cargo::rustc-cfg=ngx_feature=\"{}\"", feature.trim());
     }
+
+    println!("cargo::rerun-if-changed={FLAGS}");
+    let includes = env::var_os("DEP_NGINX_INCLUDE").expect("nginx-sys names nginx's headers");
+    // nginx-sys 0.5 publishes nginx's -D options under the wrong key.
+    let defines =
+        env::var("DEP_NGINX_CFLAGS").or(env::var("DEP_NGINX_METADATA")).unwrap_or_default();
+    cc::Build::new()
+        .includes(env::split_paths(&includes))
+        .flags(defines.trim_start_matches("cflags=").split(' ').filter(|it| it.starts_with("-D")))
+        .warnings(false)
+        .file(FLAGS)
+        .compile("flags");
 }

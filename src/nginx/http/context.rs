@@ -7,7 +7,7 @@ use std::rc::Rc;
 use ngx::ffi::{self, ngx_http_request_t};
 
 use super::module::module;
-use super::{Request, Verdict};
+use super::{Request, Verdict, flags};
 use crate::http::RequestContext;
 use crate::nginx::guard;
 
@@ -62,7 +62,7 @@ impl Request {
         unsafe {
             let entry = (*self.0).ctx.add(module().ctx_index);
             // An internal redirect clears the entry.
-            if (*entry).is_null() && ((*self.0).internal() != 0 || (*self.0).filter_finalize() != 0)
+            if (*entry).is_null() && (flags::internal(&*self.0) || flags::filter_finalize(&*self.0))
             {
                 let cleanups = std::iter::successors((*(*self.0).pool).cleanup.as_ref(), |it| {
                     it.next.as_ref()

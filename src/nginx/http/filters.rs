@@ -6,9 +6,9 @@ use std::ptr::{self, NonNull};
 
 use ngx::ffi::{self, ngx_chain_t, ngx_conf_t, ngx_http_request_t, ngx_int_t, ngx_module_t};
 
-use super::Request;
 use super::body::{buffers, in_memory};
 use super::module::configuration;
+use super::{Request, flags};
 use crate::http::{Capture, RequestContext};
 use crate::nginx::OK;
 
@@ -168,7 +168,7 @@ unsafe extern "C" fn on_header(request: *mut ngx_http_request_t) -> ngx_int_t {
     // SAFETY: nginx passes a live request. The flag has nginx read files for us, as for gzip.
     unsafe {
         if wanted(request).response > 0 {
-            (*request).set_main_filter_need_in_memory(1);
+            flags::set_main_filter_need_in_memory(request);
         }
         NEXT_HEADER.get().map_or(ffi::NGX_ERROR as _, |next| next(request))
     }

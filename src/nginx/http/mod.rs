@@ -3,6 +3,7 @@
 mod body;
 mod context;
 mod filters;
+mod flags;
 mod module;
 mod request;
 mod response;

@@ -2,6 +2,7 @@
 
 use ngx::ffi::{self, ngx_http_request_t};
 
+use super::flags;
 use crate::nginx::{VariableIndex, variables};
 
 /// Exists only during a handler, so the request and its pool outlive every borrow of it.
@@ -71,7 +72,7 @@ impl Request {
     }
 
     pub fn is_pipelined(&self) -> bool {
-        self.fields().pipeline() != 0
+        flags::pipeline(self.fields())
     }
 
     /// Never held across a call into nginx, which may change the request.

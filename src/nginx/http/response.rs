@@ -4,8 +4,8 @@ use ngx::ffi::{self, ngx_int_t, ngx_str_t};
 
 use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
 
-use super::Request;
 use super::request::each_header;
+use super::{Request, flags};
 use crate::nginx::OK;
 
 /// What a content handler returns to nginx.
@@ -94,8 +94,8 @@ impl Request {
             core.and_then(|it| it.error_pages.as_ref())
                 .map_or(&[][..], |it| it.as_slice::<ffi::ngx_http_err_page_t>())
         };
-        request.error_page() == 0
-            && request.uri_changes() != 0
+        !flags::error_page(request)
+            && flags::uri_changes(request)
             && pages.iter().any(|page| page.status == status as isize)
     }
 
@@ -112,7 +112,7 @@ impl Request {
     /// As `respond`, where the body may not have been read. The client is not told to send it.
     pub fn refuse(&self, response: Response) -> Verdict {
         // SAFETY: the request is live.
-        unsafe { (*self.0).set_expect_tested(1) };
+        unsafe { flags::set_expect_tested(self.0) };
         self.discard_body().map_or_else(|verdict| verdict, |()| self.respond(response))
     }
 
@@ -125,9 +125,9 @@ impl Request {
             ((*headers).content_type, (*headers).content_type_len) =
                 (constant(content_type), content_type.len());
             // `If-Match` must not turn the answer into 412 when the deed is done.
-            (*request).set_disable_not_modified(1);
+            flags::set_disable_not_modified(request);
             let code = ffi::ngx_http_send_header(request);
-            if code == Verdict::ERROR.0 || code > OK || (*request).header_only() != 0 {
+            if code == Verdict::ERROR.0 || code > OK || flags::header_only(&*request) {
                 return Verdict(code);
             }
             let Some(buffer) = ffi::ngx_create_temp_buf((*request).pool, body.len()).as_mut()
