@@ -19,6 +19,8 @@ pub struct Tuning {
     pub linger_millis: usize,
     /// Whether its threads share one core.
     pub is_pinned: bool,
+    /// Records in one call.
+    pub bulk: usize,
 }
 
 pub struct Producer {
@@ -53,11 +55,11 @@ impl Program {
         partitions: i32,
         record_len: usize,
         (codec, level): (&str, u32),
-        Tuning { burst_bytes, batch_bytes, linger_millis, is_pinned }: Tuning,
+        Tuning { burst_bytes, batch_bytes, linger_millis, is_pinned, bulk }: Tuning,
     ) -> Producer {
         let sink = Sink::with(free_port(), Options::modern(partitions));
         let arguments = format!(
-            "text {record_len} {} bootstrap.servers {} acks all enable.idempotence true
+            "text {record_len} {} {bulk} bootstrap.servers {} acks all enable.idempotence true
              compression.codec {codec} compression.level {level} linger.ms {linger_millis}
              batch.size {batch_bytes} batch.num.messages 1000000 socket.nagle.disable true",
             burst_bytes.div_ceil(record_len),

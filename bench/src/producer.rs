@@ -16,7 +16,9 @@ const SIZES: [(&str, usize); 3] = [("100 B", 100), ("1 kB", 1000), ("100 kB", 10
 const CODECS: [(&str, u32); 3] = [("none", 0), ("lz4", 1), ("zstd", 3)];
 
 /// No batch may be larger than a broker takes by default.
-const TUNINGS: [Tuning; 7] = [
+const TUNINGS: [Tuning; 9] = [
+    Tuning { bulk: 256, ..tuning(250_000, 1_000_000, 100, true) },
+    Tuning { bulk: 256, ..tuning(900_000, 1_000_000, 100, true) },
     tuning(250_000, 1_000_000, 100, true),
     tuning(900_000, 1_000_000, 100, true),
     tuning(900_000, 1_000_000, 100, false),
@@ -32,7 +34,7 @@ const fn tuning(
     linger_millis: usize,
     is_pinned: bool,
 ) -> Tuning {
-    Tuning { burst_bytes, batch_bytes, linger_millis, is_pinned }
+    Tuning { burst_bytes, batch_bytes, linger_millis, is_pinned, bulk: 1 }
 }
 
 struct Cell<'a> {
@@ -61,19 +63,20 @@ pub fn run(report: &mut Report) {
             report.ratio(&name, &theirs, &ours, target);
             report.headline("CPU per record, beside librdkafka", &name, theirs.over(&ours));
             details += &format!(
-                "| {name} | {} | {} | {} kB, {} kB, {} ms, {} |\n",
+                "| {name} | {} | {} | {} kB, {} kB, {} ms, {}, {} |\n",
                 number(their_bytes),
                 number(our_bytes),
                 number((best.burst_bytes / 1000) as f64),
                 number((best.batch_bytes / 1000) as f64),
                 best.linger_millis,
-                if best.is_pinned { "one" } else { "all" }
+                if best.is_pinned { "one" } else { "all" },
+                best.bulk
             );
         }
     }
     print!(
         "\n| Bytes sent per record | librdkafka | `cluster:send` | \
-         librdkafka's best burst, batch, linger and cores |\n|-|-|-|-|\n{details}"
+         librdkafka's best burst, batch, linger, cores and records a call |\n|-|-|-|-|\n{details}"
     );
 }
 

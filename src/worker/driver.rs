@@ -14,7 +14,7 @@ use super::pump::{self, Pump};
 use super::spooler::Urgency;
 use super::{Stage, Task, listeners};
 use crate::config::Cluster;
-use crate::nginx::{Timer, clock, heap, log};
+use crate::nginx::{Timer, clock, log};
 
 pub struct Driver {
     // Its ring is unmapped before the account lets go of the slot.
@@ -154,12 +154,13 @@ impl Driver {
     }
 
     /// A few times a second: looks for orphans and overdue records, and updates the slow gauges.
-    pub(super) fn tick(&self) {
-        if self.lull.has_begun(&self.pump.client()) {
+    /// Returns whether the heap is worth trimming.
+    pub(super) fn tick(&self) -> bool {
+        let release = self.lull.tick(&self.pump.client());
+        if release.spare_buffers {
             self.pump.change(Producer::drop_spare_buffers);
-            heap::trim();
         }
-        let Some(account) = &self.account else { return };
+        let Some(account) = &self.account else { return release.heap };
         let oldest = self.keeper.as_ref().and_then(|keeper| {
             self.look_around();
             self.run();
@@ -169,6 +170,7 @@ impl Driver {
             producer.set_wall_clock(clock::wall(), clock::monotonic());
             account.publish_health(producer, oldest, clock::monotonic());
         });
+        release.heap
     }
 
     /// One turn after the event loop has stopped. Returns whether another could achieve anything.

@@ -6,23 +6,48 @@ use ngx_kafka_client::Producer;
 
 /// Bytes that wait at a tick, or have been sent since the last.
 const BUSY: u64 = 256 * 1024;
+/// Bytes that wait at a tick.
+const BACKLOG: usize = 2 * 1024 * 1024;
 const CALM_TICKS: u8 = 8;
 
 #[derive(Default)]
 pub struct Lull {
     record_bytes: Cell<u64>,
-    /// Zero once the lull has been reported.
-    ticks_left: Cell<u8>,
+    spooled: Cell<u64>,
+    traffic: Spell,
+    backlog: Spell,
+    /// Since the traffic last ended.
+    had_backlog: Cell<bool>,
 }
 
+pub struct Release {
+    pub spare_buffers: bool,
+    pub heap: bool,
+}
+
+/// The calm ticks that it still takes to end.
+#[derive(Default)]
+struct Spell(Cell<u8>);
+
 impl Lull {
-    /// Called at each tick, and true once for each lull.
-    pub fn has_begun(&self, producer: &Producer) -> bool {
-        let stats = producer.stats();
+    pub fn tick(&self, producer: &Producer) -> Release {
+        let (stats, waiting) = (producer.stats(), producer.buffered().bytes);
         let sent = stats.record_bytes - self.record_bytes.replace(stats.record_bytes);
-        let is_busy = stats.spooled > 0 || sent + producer.buffered().bytes as u64 >= BUSY;
-        let left = self.ticks_left.get();
-        self.ticks_left.set(if is_busy { CALM_TICKS } else { left.saturating_sub(1) });
-        !is_busy && left == 1
+        let has_backlog =
+            self.spooled.replace(stats.spooled) != stats.spooled || waiting >= BACKLOG;
+        self.had_backlog.update(|before| before || has_backlog);
+        let is_calm = self.traffic.ends(has_backlog || sent + waiting as u64 >= BUSY);
+        let is_caught_up = self.backlog.ends(has_backlog);
+        let heap = (is_calm && self.had_backlog.take()) || is_caught_up;
+        Release { spare_buffers: is_calm || is_caught_up, heap }
+    }
+}
+
+impl Spell {
+    /// True once for each.
+    fn ends(&self, goes_on: bool) -> bool {
+        let left = self.0.get();
+        self.0.set(if goes_on { CALM_TICKS } else { left.saturating_sub(1) });
+        !goes_on && left == 1
     }
 }

@@ -11,6 +11,7 @@ mod link;
 pub mod listeners;
 mod lull;
 mod orphan;
+mod pace;
 mod pump;
 mod reader;
 mod replay;
@@ -28,7 +29,9 @@ use ngx_kafka_client::Millis;
 pub use reader::Reader;
 
 use crate::config::Cluster;
-use crate::nginx::{Doorbell, Ring, Ringer, Socket, Timer, clock, log, process, with_clusters};
+use crate::nginx::{
+    Doorbell, Ring, Ringer, Socket, Timer, clock, heap, log, process, with_clusters,
+};
 
 /// In a fast stop the master may kill its workers from 1.55 s on.
 const LAST_CHANCE: Millis = 1_400;
@@ -82,11 +85,14 @@ pub fn driver_of(cluster: &Cluster) -> Option<Rc<Driver>> {
 
 /// For what has to be looked for, since no event tells of it: above all, another worker's death.
 pub fn start_ticking() {
+    heap::note_start();
     let tick = || {
         TICKER.with_borrow(|timer| {
             timer.iter().for_each(|timer| timer.set(clock::monotonic() + TICK))
         });
-        drivers().iter().for_each(|driver| driver.tick());
+        if drivers().iter().fold(false, |is_any, driver| driver.tick() | is_any) {
+            heap::trim();
+        }
         with_clusters(|clusters| sweeper::sweep(|name| clusters.iter().any(|it| it.name == name)));
     };
     TICKER.with_borrow_mut(|timer| timer.insert(Timer::cancelable(Rc::new(tick))).set(0));

@@ -112,7 +112,11 @@ impl<C: Client + 'static> Pump<C> {
         self.armed.set(time);
         match time {
             Millis::MAX => self.timer.cancel(),
-            _ if time <= clock::monotonic() => self.timer.post(),
+            _ if time <= clock::monotonic() => {
+                // It may be posted for this turn of the loop already, ahead of the requests.
+                self.timer.cancel();
+                self.timer.post();
+            }
             _ => self.timer.set(time),
         }
     }

@@ -7,6 +7,8 @@ use ngx_kafka_client::{Admission, Flow, Millis, Producer, Source};
 use ngx_kafka_store::spool::{Destination, Loan, Order, Run};
 use ngx_kafka_store::{Backlog, Carried};
 
+use super::pace::Pace;
+
 /// Read ahead in bytes, and how long a run may wait for news of its destination.
 const AHEAD: usize = 2 * 1024 * 1024;
 const PATIENCE: Millis = 1_000;
@@ -14,8 +16,6 @@ const PATIENCE: Millis = 1_000;
 const STUCK: Millis = 3_000;
 /// Records that one event may feed.
 const RECORDS_PER_EVENT: usize = 1024;
-/// About a third of what a core can replay. Flat out, it would leave requests queueing behind it.
-const BYTES_PER_MILLI: usize = 192 * 1024;
 
 #[derive(Default)]
 pub struct Replay {
@@ -26,9 +26,7 @@ pub struct Replay {
     returned: Vec<(Loan, Destination)>,
     /// In the present pass over the spool.
     bytes_returned: usize,
-    /// Bytes that may still be fed, as of `credited_at`.
-    credit: usize,
-    credited_at: Option<Millis>,
+    pace: Pace,
 }
 
 struct Waiting {
@@ -103,8 +101,7 @@ impl Replay {
             room.records = room.records.saturating_sub(run.in_ring.records);
             room.bytes = room.bytes.saturating_sub(run.in_ring.bytes);
         }
-        self.renew_credit(now);
-        room.bytes = room.bytes.min(self.credit);
+        room.bytes = room.bytes.min(self.pace.allowance(producer.bytes_per_event(), now));
         let (mut budget, before) = (RECORDS_PER_EVENT, producer.buffered().bytes);
         for mut waiting in std::mem::take(&mut self.waiting) {
             let has_room = room.records > 0 && room.bytes > 0 && budget > 0;
@@ -124,20 +121,12 @@ impl Replay {
                 self.waiting.push_back(waiting);
             }
         }
-        self.credit = self.credit.saturating_sub(producer.buffered().bytes - before);
-        if self.credit == 0 {
+        let (records, bytes) = (RECORDS_PER_EVENT - budget, producer.buffered().bytes - before);
+        if !self.pace.spend(Backlog { records, bytes }) {
             producer.wake_at(now + 1);
         }
         self.collect(producer);
         budget == 0
-    }
-
-    /// Only time spent waiting for credit is made up for, as `timer_resolution` needs.
-    fn renew_credit(&mut self, now: Millis) {
-        let millis =
-            self.credited_at.replace(now).map_or(1, |last| (now - last).min(1_000) as usize);
-        let millis = if self.credit == 0 { millis } else { millis.min(1) };
-        self.credit = self.credit.max(millis * BYTES_PER_MILLI);
     }
 
     fn feed(

@@ -4,6 +4,7 @@ use ngx_kafka_store::Backlog;
 
 use super::Producer;
 use super::links::Request;
+use super::portion::Portion;
 use super::schedule::Phase;
 use super::topics::PartitionId;
 use crate::network::{Connection, ConnectionId, NodeId};
@@ -13,10 +14,7 @@ use crate::{Acks, Codec, Config, Level, Millis};
 
 /// Requests on one connection, each for other partitions.
 const MAX_IN_FLIGHT: usize = 5;
-/// Enough that one request travels while the broker works on another.
-const REQUESTS_PER_PART: usize = 2;
-/// Of one partition's backlog. Less would compress badly.
-const SMALLEST_PART: usize = 64 * 1024;
+/// Partitions that count towards a [`Portion`].
 const MAX_SURVEYED: usize = 4096;
 
 /// The front records of a partition, on their way to its leader.
@@ -119,15 +117,20 @@ impl Producer {
     }
 
     fn take_batches(&mut self, node: NodeId, now: Millis) -> Vec<Batch> {
-        let parts = self.parts_of_backlog(node);
+        let portion = self.portion(node);
         let mut ready = self.schedule.ready.remove(&node).unwrap_or_default();
         let mut room = self.pacer.allowance();
         room.bytes = room.bytes.min(request_room(&self.config));
-        let mut batches = Vec::new();
+        let (mut batches, whole_room) = (Vec::new(), room.bytes);
         while let Some(&id) = ready.front() {
             let limit =
                 Backlog { bytes: room.bytes.saturating_sub(produce::PARTITION_OVERHEAD), ..room };
-            let part = (self.ring.backlog(self.topics[id].queue).bytes / parts).max(SMALLEST_PART);
+            let waiting = self.ring.backlog(self.topics[id].queue).bytes;
+            let part = portion.of(waiting).min(waiting).min(whole_room);
+            // A sliver would keep the rest of its queue waiting for a round trip.
+            if !batches.is_empty() && limit.bytes < part / 8 {
+                break;
+            }
             let Front { size, below } =
                 self.next_batch(id, Backlog { bytes: limit.bytes.min(part), ..limit }, now);
             // The first batch always goes: it fits a request, and `send_rate` can run a debt.
@@ -157,20 +160,20 @@ impl Producer {
         batches
     }
 
-    /// A long backlog leaves in parts, each with the oldest records of all partitions. One whole
-    /// queue after another would cross every page of the ring for each, and free none until the last.
-    fn parts_of_backlog(&self, node: NodeId) -> usize {
-        let part = REQUESTS_PER_PART * self.config.max_request_size;
-        if self.ring.live().bytes <= part {
-            return 1;
+    fn portion(&self, node: NodeId) -> Portion {
+        let request = request_room(&self.config);
+        if self.ring.live().bytes <= MAX_IN_FLIGHT * request {
+            return Portion::ALL;
         }
         let connection = self.network.node(node).and_then(|node| node.connection.as_ref());
         let sent = connection.into_iter().flat_map(Connection::contexts).flat_map(Request::batches);
         let ready = self.schedule.ready.get(&node).into_iter().flatten().copied();
         let partitions = sent.map(|batch| batch.partition).chain(ready).take(MAX_SURVEYED);
-        let bytes: usize =
-            partitions.map(|id| self.ring.backlog(self.topics[id].queue).bytes).sum();
-        (bytes / part).max(1)
+        Portion::new(
+            MAX_IN_FLIGHT,
+            request,
+            partitions.map(|id| self.ring.backlog(self.topics[id].queue).bytes),
+        )
     }
 
     /// At least one record, and exactly the last attempt when that may have been written.

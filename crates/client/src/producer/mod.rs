@@ -3,7 +3,7 @@
 //! 1. `intake` renders it into the ring, if `fairness` leaves it room.
 //! 2. `routing` gives it a partition, once `refresh` has learned the topic.
 //! 3. `schedule` holds the partition until its linger and backoff are over.
-//! 4. `dispatch` plans a request for the partition's leader, and `assembly` encodes it.
+//! 4. `dispatch` plans a request with a `portion` of each queue, and `assembly` encodes it.
 //! 5. `links` carries the bytes both ways.
 //! 6. `settle` acts on the broker's `verdict`, and `ledger` records the outcome.
 //!
@@ -29,6 +29,7 @@ mod offer;
 mod overflow;
 mod pacer;
 mod patience;
+mod portion;
 mod refresh;
 mod registry;
 mod routing;
@@ -171,6 +172,11 @@ impl Producer {
     #[inline]
     pub fn flush_at(&mut self, time: Millis) {
         self.schedule.end_round_by(time, &mut self.wake);
+    }
+
+    /// How much one event encodes: less where compression makes that slow.
+    pub fn bytes_per_event(&self) -> usize {
+        self.assembler.bytes_per_event()
     }
 
     /// For an owner that has work of its own to do then.

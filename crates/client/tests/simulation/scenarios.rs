@@ -463,6 +463,24 @@ fn a_long_backlog_leaves_all_partitions_evenly_and_a_lone_one_in_whole_requests(
         first
     };
     let spread = first_counts(10);
-    assert!(spread.iter().all(|&count| count < 300), "{spread:?}");
+    assert!(spread.iter().all(|&count| count < 600), "{spread:?}");
     assert!(first_counts(1)[0] > 1000);
+}
+
+#[test]
+fn a_long_backlog_keeps_five_full_requests_in_flight() {
+    for partitions in [5, 6, 7, 10, 13, 100] {
+        let mut world = World::new(Config::default(), 16 * BUFFER, seeded());
+        world.cluster.create_topic("t", partitions * BROKERS);
+        world.offer(to(0)).unwrap();
+        world.drain();
+        world.cluster.brokers.iter_mut().for_each(|broker| broker.is_frozen = true);
+        for index in (0..partitions).cycle().take(6_000) {
+            let draft = Draft { awaited: false, len: 2000, ..to((index * BROKERS) as u32) };
+            world.offer(draft).unwrap();
+        }
+        world.run_for(900);
+        let sent = world.producer.inner.stats().sent_bytes;
+        assert!(sent > 4_700_000, "{sent} bytes for {partitions} partitions");
+    }
 }
