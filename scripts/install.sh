@@ -43,6 +43,11 @@ install_module() {
     if [[ -z $destdir ]] && dpkg-query -S "$installed" &>/dev/null; then
         die "$installed belongs to the package $debian_package: upgrade or remove that instead"
     fi
+    local library=$destdir$lua_dir/resty/kafka
+    if [[ -e $library/producer.lua && ! -e $library/internal/native.lua ]]; then
+        die "$library holds lua-resty-kafka, which this would overwrite:" \
+            "remove it first, or name another folder with --lua-dir"
+    fi
 
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT

@@ -9,6 +9,8 @@ check_source() {
     version=$(sed -n 's/^#define NGINX_VERSION *"\(.*\)".*/\1/p' "$header")
     release=$(sed -n "/^#define NGINX_VER /{s/^[^\"]*//; s/NGINX_VERSION/$version/; s/[\" ]//g; p}" \
         "$header")
+    # A distribution may add its name.
+    release=${release%%(*}
     printf '%s\n' $oldest_nginx "${nginx_release#*/}" | sort -VC ||
         die "$nginx is $nginx_release, and the module needs $oldest_nginx or newer"
     [[ $release == "$nginx_release" ]] ||

@@ -65,7 +65,8 @@ ensure_rust() {
         say "installing Rust's stable toolchain"
         rustup toolchain install stable && export RUSTUP_TOOLCHAIN=stable
     fi
-    rust_is_recent || die "please install Rust $(oldest_rust) or newer"
+    rust_is_recent || die "please install Rust $(oldest_rust) or newer, with rustup or as rustc-web." \
+        "Debian 12 has that in bookworm-security, and it conflicts with rustc"
 }
 
 ensure_linters() {

@@ -24,7 +24,8 @@ test_variant() {
 # Installed as a user would, from a source tree that has not been configured.
 variant_bare() {
     build_vendored bare "${bare_flags[@]}"
-    ./build.sh install --nginx target/bare/objs/nginx --nginx-source "$(vendored_source)"
+    ./build.sh install --nginx target/bare/objs/nginx --nginx-source "$(vendored_source)" \
+        --lua-dir "$PWD/target/bare/lualib"
     test_variant bare "$PWD/target/bare/objs/ngx_kafka_module.so" --ignored bare::
 }
 

@@ -67,7 +67,12 @@ pub fn spawn_helper(name: &str, work: impl FnOnce() + Send + 'static) -> io::Res
         libc::pthread_sigmask(libc::SIG_BLOCK, &all, &mut previous);
         previous
     };
-    let spawned = thread::Builder::new().name(name.into()).spawn(work);
+    let spawned = thread::Builder::new().name(name.into()).spawn(|| {
+        // So that waking it does not take the core from the event loop. A refusal costs only that.
+        // SAFETY: zero is the calling thread, and the only priority of this policy.
+        unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &mem::zeroed()) };
+        work()
+    });
     // SAFETY: restores the mask that was saved above.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &previous, ptr::null_mut()) };
     spawned.map(drop)
