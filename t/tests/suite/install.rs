@@ -107,7 +107,8 @@ fn what_is_installed_delivers() {
 fn installing_spares_another_lua_library_and_replaces_its_own() {
     let folder = Folder::new("install");
     let install = || run(&mut build_script(&folder, "install --destdir root --lua-dir /lua"));
-    shell(&folder, "mkdir -p root/lua/resty/kafka; echo old >root/lua/resty/kafka/producer.lua").unwrap();
+    shell(&folder, "mkdir -p root/lua/resty/kafka; echo old >root/lua/resty/kafka/producer.lua")
+        .unwrap();
     assert!(install().unwrap_err().contains("holds lua-resty-kafka"));
     assert_eq!(shell(&folder, "find root -type f -exec cat {} +").unwrap(), "old\n");
     shell(&folder, "rm -r root").unwrap();

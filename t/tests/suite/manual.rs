@@ -68,7 +68,11 @@ fn every_configuration_in_the_manual_passes_nginx_t() {
         for block in page.split("```").skip(1).step_by(2).filter(|it| !it.starts_with("nginx\n")) {
             let is_syntax =
                 block.contains('[') || !block.contains("kafka_") || !block.contains(';');
-            assert!(is_syntax || block.starts_with("lua\n") || block.starts_with("sh\n"), "{}: {block}", path.display());
+            assert!(
+                is_syntax || block.starts_with("lua\n") || block.starts_with("sh\n"),
+                "{}: {block}",
+                path.display()
+            );
         }
     }
     assert!(count > 10);

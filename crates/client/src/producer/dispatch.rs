@@ -189,10 +189,11 @@ impl Producer {
             limit.bytes = limit.bytes.min(bytes);
         }
         limit.records = limit.records.min(partition.max_records);
-        let front @ Front { size, .. } = self.front_of(id, limit);
+        let front = self.front_of(id, limit);
         match doubt {
             Some(doubt) => {
-                self.front_of(id, Backlog { records: doubt.best_count(size.records), ..size })
+                let records = doubt.best_count(front.size.records);
+                self.front_of(id, Backlog { records, ..front.size })
             }
             None => front,
         }

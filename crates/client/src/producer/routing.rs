@@ -77,13 +77,14 @@ impl Producer {
             }
             return queue;
         };
-        let id = PartitionId { topic, index };
-        let partition = &mut self.topics[id];
-        if partition.phase == Phase::Idle {
-            partition.phase = Phase::Lingering;
+        let (id, queue) = (PartitionId { topic, index }, self.topics[topic].queues[index as usize]);
+        let is_empty = self.ring.backlog(queue).records == 0;
+        debug_assert!(is_empty || self.topics[id].phase != Phase::Idle);
+        if is_empty && self.topics[id].phase == Phase::Idle {
+            self.topics[id].phase = Phase::Lingering;
             self.schedule.linger(id);
         }
-        partition.queue
+        queue
     }
 
     pub(super) fn route_backlogs(&mut self, now: Millis) {

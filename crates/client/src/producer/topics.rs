@@ -56,6 +56,8 @@ pub(super) struct TopicState {
     pub last_count: (u32, u8),
     /// Longer than the count when the topic was recreated with fewer.
     pub partitions: Vec<Partition>,
+    /// Their queues again, close together: a record needs no more, and so misses the cache less.
+    pub queues: Vec<QueueId>,
     /// Records without a partition yet. While there are any, new ones join them, to keep order.
     pub unassigned: QueueId,
     pub attempts: Attempts,
@@ -137,6 +139,7 @@ impl Topics {
             partition_count: 0,
             last_count: (0, 0),
             partitions: Vec::new(),
+            queues: Vec::new(),
             unassigned: ring.add_queue(),
             sticky: Sticky::default(),
             freshness: Freshness::default(),
@@ -175,8 +178,10 @@ impl Topics {
         let fits = self.partitions + more <= MAX_PARTITIONS;
         if fits {
             self.partitions += more;
-            self[id].partitions.reserve_exact(more);
-            self[id].partitions.extend((0..more).map(|_| Partition::new(ring.add_queue())));
+            let TopicState { partitions, queues, .. } = &mut self[id];
+            partitions.reserve_exact(more);
+            queues.extend((0..more).map(|_| ring.add_queue()));
+            partitions.extend(queues[partitions.len()..].iter().copied().map(Partition::new));
         }
         fits
     }
