@@ -39,6 +39,8 @@ pub fn run(report: &mut Report) {
         let nginx = start(port);
         let (p99, _) = p99_during(&nginx, &requests, || pause(OUTAGE));
         down.0.push(p99);
+        // Not after a drain: freeing that much can disturb a virtual machine for seconds.
+        nothing.0.push(p99_during(&quiet, &requests, || pause(BASELINE)).0);
         let backlog = fill(&nginx);
         let (mut sink, filled) = (None, nginx.status("default").get("offered"));
 
@@ -54,8 +56,6 @@ pub fn run(report: &mut Report) {
             nginx.wait_for_counts(&[("offered", filled + late), ("buffered", 0), ("spooled", 0)]);
         let dropped = status.get("dropped.buffer_full") + status.get("dropped.spool_full");
         assert_eq!(sink.unwrap().records("t") + dropped, filled + late);
-        drop(nginx);
-        nothing.0.push(p99_during(&quiet, &requests, || pause(BASELINE)).0);
     }
     report.table(["p99 latency, ms", "No logging", "`kafka_topic`", "More"]);
     report.difference("Kafka is down", &nothing, &down, Target::AtMost(1.0));

@@ -108,6 +108,7 @@ pub fn settled(
     let last = results.last().map(|result| result.map_err(|failure| failure.reason.name()));
     request.context_or_new().inspect(|context| context.last.set(last));
     let list = |out: &mut String| {
+        out.reserve(topic.len() + 40 * (1 + results.len()));
         out.extend(["\"topic\":\"", as_text(topic), "\",\"records\":["]);
         for (position, result) in results.iter().enumerate() {
             out.push_str(if position > 0 { "," } else { "" });

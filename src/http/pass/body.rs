@@ -36,8 +36,12 @@ pub fn is_gzip(request: &Request) -> Result<bool, Refusal> {
     }
 }
 
-/// Decoded, and no longer than `limit`.
-pub fn read(request: &Request, limit: usize) -> Result<Cow<'_, [u8]>, Refusal> {
+/// Decoded, and no longer than `limit`. With `by_lines` it may come in two parts, of whole lines.
+pub fn read(
+    request: &Request,
+    limit: usize,
+    by_lines: bool,
+) -> Result<(Cow<'_, [u8]>, &[u8]), Refusal> {
     let limit = limit.min(MAX_BODY).min(request.max_body_size());
     let too_large = || Refusal::new(413, "too_large", format!("the body is over {limit} bytes"));
     let is_gzip = is_gzip(request)?;
@@ -45,16 +49,22 @@ pub fn read(request: &Request, limit: usize) -> Result<Cow<'_, [u8]>, Refusal> {
     if request.body_len() > if is_gzip { limit + limit / 100 + 1024 } else { limit } {
         return Err(too_large());
     }
-    let body = request
-        .body()
+    // The first part keeps the four bytes by which UTF-16 is known.
+    let cut = |last: &[u8]| {
+        let end =
+            last.get(4..).filter(|_| by_lines && !is_gzip).and_then(|it| memchr::memchr(b'\n', it));
+        end.map_or(last.len(), |end| 4 + end + 1)
+    };
+    let (body, rest) = request
+        .body(cut)
         .ok_or_else(|| Refusal::new(500, "internal_error", "nginx no longer has the body"))?;
     if !is_gzip || body.is_empty() {
-        return Ok(body);
+        return Ok((body, rest));
     }
     let mut decoded = Vec::new();
     match MultiGzDecoder::new(&body[..]).take(limit as u64 + 1).read_to_end(&mut decoded) {
         Ok(len) if len > limit => Err(too_large()),
-        Ok(_) => Ok(decoded.into()),
+        Ok(_) => Ok((decoded.into(), &[])),
         Err(_) => Err(Refusal::new(
             400,
             "invalid_gzip",
@@ -64,7 +74,7 @@ pub fn read(request: &Request, limit: usize) -> Result<Cow<'_, [u8]>, Refusal> {
 }
 
 /// Those that are not blank, without their ends.
-pub fn lines(body: &[u8]) -> Result<Vec<&[u8]>, Refusal> {
+pub fn lines<'a>(body: &'a [u8], rest: &'a [u8]) -> Result<Vec<&'a [u8]>, Refusal> {
     if let [0xff, 0xfe, ..]
     | [0xfe, 0xff, ..]
     | [1..=0x7f, 0, 1..=0x7f, 0, ..]
@@ -76,7 +86,14 @@ pub fn lines(body: &[u8]) -> Result<Vec<&[u8]>, Refusal> {
             "the body is UTF-16: send its lines in UTF-8",
         ));
     }
-    let (mut lines, mut start) = (Vec::new(), 0);
+    let mut lines = Vec::new();
+    add_lines(body, &mut lines)?;
+    add_lines(rest, &mut lines)?;
+    Ok(lines)
+}
+
+fn add_lines<'a>(body: &'a [u8], lines: &mut Vec<&'a [u8]>) -> Result<(), Refusal> {
+    let mut start = 0;
     for end in memchr::memchr_iter(b'\n', body).chain([body.len()]) {
         let line = &body[std::mem::replace(&mut start, end + 1)..end];
         // Files that were joined each bring their mark.
@@ -92,5 +109,5 @@ pub fn lines(body: &[u8]) -> Result<Vec<&[u8]>, Refusal> {
         }
         lines.push(line.strip_suffix(b"\r").unwrap_or(line));
     }
-    Ok(lines)
+    Ok(())
 }

@@ -80,10 +80,10 @@ impl Pass {
         let wait = self.timeout.map(|_| Wait::new(self.style));
         let sender = wait.as_ref().map_or(Sender::Leaving, |wait| Sender::Awaiting(wait.id()));
         let queued = outlet.address(request, sender, |driver, offer, topic| {
-            let body =
-                body::read(request, driver.largest_body(self.splits_lines || outlet.has_format()))?;
+            let limit = driver.largest_body(self.splits_lines || outlet.has_format());
+            let (body, rest) = body::read(request, limit, self.splits_lines)?;
             let (lines, whole) =
-                (self.splits_lines.then(|| body::lines(&body)).transpose()?, [&body[..]]);
+                (self.splits_lines.then(|| body::lines(&body, rest)).transpose()?, [&body[..]]);
             let values = match lines.as_deref().unwrap_or(&whole) {
                 [] | [[]] if outlet.has_format() => &[&[][..]],
                 [] | [[]] => {

@@ -38,7 +38,10 @@ impl Request {
 
     /// `None` if its file cannot be read, or another module has passed it on without keeping it or
     /// has stopped reading it.
-    pub fn body(&self) -> Option<Cow<'_, [u8]>> {
+    ///
+    /// A body in several buffers is joined. `cut` says how much of the last one must be; the rest
+    /// of that is returned apart, without a copy.
+    pub fn body(&self, cut: impl FnOnce(&[u8]) -> usize) -> Option<(Cow<'_, [u8]>, &[u8])> {
         let (len, request) = (self.body_len(), self.fields());
         // SAFETY: the body, if there is one, lives as long as the request.
         let has_end =
@@ -51,12 +54,15 @@ impl Request {
         if let Some(whole) =
             self.body_buffers().filter_map(in_memory).find(|bytes| bytes.len() == len)
         {
-            return Some(whole.into());
+            return Some((whole.into(), &[]));
         }
-        let mut body = Vec::with_capacity(len);
+        let last = self.body_buffers().last().and_then(in_memory).unwrap_or_default();
+        let rest = &last[cut(last)..];
+        let joined = len - rest.len();
+        let mut body = Vec::with_capacity(joined);
         for buffer in self.body_buffers() {
             if let Some(bytes) = in_memory(buffer) {
-                body.extend_from_slice(bytes);
+                body.extend_from_slice(&bytes[..bytes.len().min(joined - body.len())]);
                 continue;
             }
             let (start, len) = (body.len(), (buffer.file_last - buffer.file_pos) as usize);
@@ -70,7 +76,7 @@ impl Request {
                 return None;
             }
         }
-        Some(body.into())
+        Some((body.into(), rest))
     }
 
     fn body_buffers(&self) -> impl Iterator<Item = &ngx_buf_t> {

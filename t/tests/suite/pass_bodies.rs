@@ -44,6 +44,20 @@ fn untidy_bodies_give_the_same_records_as_clean_ones() {
 }
 
 #[test]
+fn a_body_in_two_buffers_has_the_same_lines_wherever_it_is_divided() {
+    require_kafka!();
+    let mut scene = scene(1, "", "", LOCATIONS);
+    // nginx reads the first kilobyte with the headers, and the rest into a buffer of its own.
+    let (body, shifts) = ("\u{feff}first\r\n\nsecond\n".repeat(100) + "last", 0..20);
+    for shift in shifts.clone() {
+        let header = format!("Padding: {}\r\n", "x".repeat(1 + shift));
+        assert_eq!(post_with(&scene.nginx, "/lines", &header, &body).status, 200);
+    }
+    let expected = [["first", "second"].repeat(100), vec!["last"]].concat();
+    assert_eq!(texts(&scene.finish()), expected.repeat(shifts.len()));
+}
+
+#[test]
 fn utf_16_and_damaged_gzip_write_nothing() {
     require_kafka!();
     let (mut scene, mut rng) = (scene(1, "", "", LOCATIONS), seeded());

@@ -57,6 +57,8 @@ pub use topics::TopicId;
 
 /// Bytes of stalled records that one event may move within the ring.
 const COMPACTION_PER_EVENT: usize = 512 * 1024;
+/// Enough for a megabyte of short lines in one body.
+const KEPT_OUTCOMES: usize = 8192;
 /// Backlogs that come and go do not make the ring's pages do so more often than this.
 const TRIM_INTERVAL: Millis = 5_000;
 
@@ -127,9 +129,9 @@ impl Producer {
     /// The fate of a record that was offered as awaited.
     pub fn poll_outcome(&mut self) -> Option<Outcome> {
         let outcomes = &mut self.ledger.outcomes;
-        if outcomes.is_empty() {
+        if outcomes.is_empty() && outcomes.capacity() > KEPT_OUTCOMES {
             // A burst gives its memory back.
-            outcomes.shrink_to(1024);
+            outcomes.shrink_to_fit();
         }
         outcomes.pop_front()
     }
@@ -187,6 +189,7 @@ impl Producer {
     /// Frees what is kept only to be used again.
     pub fn drop_spare_buffers(&mut self) {
         self.assembler.drop_spare_buffers();
+        self.ledger.outcomes.shrink_to_fit();
         self.ring.trim();
     }
 

@@ -18,8 +18,9 @@ mod remains;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
 use std::ops::Range;
+
+use foldhash::HashMap;
 
 use crate::Memory;
 use crate::record::{self, Content, Envelope, Record, field, flag};
@@ -42,13 +43,16 @@ const EARLY_WRAP: usize = 256 * 1024;
 /// [`Ring::trim`] leaves this much resident: what a producer that keeps up goes round in.
 const RESIDENT: usize = 1024 * 1024;
 
+/// A larger burst gives its memory back.
+const KEPT_AWAITED: usize = 7000;
+
 pub struct Ring {
     memory: Memory,
     extents: Extents,
     queues: Queues,
     live: Backlog,
     /// Where each awaited record is, by serial.
-    awaited: BTreeMap<u64, u32>,
+    awaited: HashMap<u64, u32>,
     next_serial: u64,
     /// Kept free so that the oldest record can always move to the head: three times the largest
     /// record since the ring was empty, because free space can lie in three pieces.
@@ -95,7 +99,7 @@ impl Ring {
             memory,
             queues: Queues::default(),
             live: Backlog::default(),
-            awaited: BTreeMap::new(),
+            awaited: HashMap::default(),
             next_serial: 0,
             reserve: 0,
             touched: 0,
@@ -285,6 +289,9 @@ impl Ring {
         }
         if is_empty {
             self.reserve = 0;
+        }
+        if self.awaited.is_empty() {
+            self.awaited.shrink_to(KEPT_AWAITED);
         }
     }
 

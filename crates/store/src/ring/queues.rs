@@ -94,7 +94,7 @@ impl Ring {
                 self.settle_at(at);
             }
         }
-        self.awaited.split_off(&serial);
+        (serial..self.next_serial).for_each(|serial| _ = self.awaited.remove(&serial));
         self.reclaim();
     }
 
