@@ -133,13 +133,16 @@ fn sessions_are_renewed_under_load_without_a_lost_connection_or_record() {
     require_secured_kafka!();
     let kafka = Secured::shared();
     let (address, tls) = (kafka.address(Listener::Reauthenticating), kafka.certificates.trusting());
-    let variants = [("PLAIN", "acks 0;"), ("SCRAM-SHA-256", ""), ("OAUTHBEARER", "")];
+    // Nothing holds back a sender without acks. A slow broker must not get so many requests that it
+    // reads them after the session's end.
+    let (eager, unacknowledged) = ("linger 1ms;", "acks 0; linger 50ms;");
+    let variants = [("PLAIN", unacknowledged), ("SCRAM-SHA-256", eager), ("OAUTHBEARER", eager)];
     let (mut http, topics) =
         (String::from("kafka_format id $arg_id;"), variants.map(|_| kafka.admin.new_topic(4)));
-    for ((mechanism, acks), topic) in variants.iter().zip(&topics) {
+    for ((mechanism, settings), topic) in variants.iter().zip(&topics) {
         let login = login(mechanism, USER);
         http += &format!(
-            "kafka_cluster {mechanism} {{ brokers {address}; {tls} {login} {acks} linger 1ms; }}
+            "kafka_cluster {mechanism} {{ brokers {address}; {tls} {login} {settings} }}
              kafka_topic {topic} format=id key=$arg_id cluster={mechanism};"
         );
     }
