@@ -26,6 +26,8 @@ const INTERVAL: Duration = Duration::from_micros(200);
 /// Records begin to go to the spool after two seconds.
 const OUTAGE: Duration = Duration::from_secs(3);
 const BASELINE: Duration = Duration::from_secs(2);
+/// Freeing the last spool's memory can stall a virtual machine's cores for seconds, whatever runs.
+const SETTLING: Duration = Duration::from_secs(4);
 const SPOOL: &str = "spool spool max_size=256m;";
 /// A request for the host `fill` is logged this many times.
 const COPIES: usize = 32;
@@ -35,12 +37,12 @@ pub fn run(report: &mut Report) {
     let quiet = logging::nothing().start();
     let [mut nothing, mut down, mut draining, mut seconds] = <[Samples; 4]>::default();
     for _ in repeats(REPEATS) {
+        thread::sleep(SETTLING);
+        nothing.0.push(p99_during(&quiet, &requests, || pause(BASELINE)).0);
         let port = free_port();
         let nginx = start(port);
         let (p99, _) = p99_during(&nginx, &requests, || pause(OUTAGE));
         down.0.push(p99);
-        // Not after a drain: freeing that much can disturb a virtual machine for seconds.
-        nothing.0.push(p99_during(&quiet, &requests, || pause(BASELINE)).0);
         let backlog = fill(&nginx);
         let (mut sink, filled) = (None, nginx.status("default").get("offered"));
 

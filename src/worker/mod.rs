@@ -11,7 +11,6 @@ mod link;
 pub mod listeners;
 mod lull;
 mod orphan;
-mod pace;
 mod pump;
 mod reader;
 mod replay;

@@ -4,10 +4,8 @@
 use std::collections::{HashMap, VecDeque};
 
 use ngx_kafka_client::{Admission, Flow, Millis, Producer, Source};
-use ngx_kafka_store::spool::{Destination, Loan, Order, Run};
+use ngx_kafka_store::spool::{Destination, Loan, Order, Pace, Run};
 use ngx_kafka_store::{Backlog, Carried};
-
-use super::pace::Pace;
 
 /// Read ahead in bytes, and how long a run may wait for news of its destination.
 const AHEAD: usize = 2 * 1024 * 1024;

@@ -137,6 +137,16 @@ function twice.after_a_read_timeout_nothing_is_retried(async)
     t.equal({ failures, t.arrived(topic) }, { { { topic, 1, { "key", "m1" }, 2, "timeout" } }, 1 })
 end
 
+-- An unanswered request fails as one, so each failure shows what a request held.
+function twice.batch_size_is_a_megabyte_by_default(async)
+    local topic, subject, failures = t.unique("mute"), async("sink", { socket_timeout = 500 })
+    for _ = 1, 11 do
+        subject:send(topic, "key", ("x"):rep(104000))
+    end
+    subject:flush()
+    t.equal({ failures[1][4], failures[2][4], #failures }, { 20, 2, 2 })
+end
+
 function twice.without_a_handler_failures_are_logged(async)
     local topic, subject = t.unique("error-29"), async("sink", { error_handle = false })
     fill(subject, topic, 2)

@@ -111,6 +111,7 @@ function cases.a_fetch_holds_up_no_produce()
 end
 
 function cases.a_preferred_replica_is_asked_and_the_leader_if_that_fails()
+    t.equal(t.consumer("sink").client_rack, "default")
     local subject = t.consumer("sink", { client_rack = "1" })
     subject.client:fetch_metadata("racks")[1] = t.brokers("dead")[1]
     t.equal(subject:fetch("racks", 0, 0).preferred_read_replica, -1)

@@ -10,6 +10,7 @@ mod directory;
 mod disk;
 mod format;
 mod lending;
+mod pace;
 mod writing;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,6 +20,7 @@ pub use directory::Directory;
 pub use disk::{Disk, File, Stamp};
 use format::Name;
 pub use format::{Destination, Run};
+pub use pace::Pace;
 
 pub const MAX_TOKEN: u64 = (1 << 60) - 1;
 /// Files that are not ours, or cannot be read, beyond these are passed over in silence.
