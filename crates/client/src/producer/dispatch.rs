@@ -183,9 +183,8 @@ impl Producer {
         if let Some(records) = doubt.and_then(|doubt| doubt.must_repeat()) {
             return self.front_of(id, Backlog { records, bytes: usize::MAX });
         }
-        if let (bytes, until) = self.topics[id.topic].batch_limit
-            && now < until
-        {
+        let (bytes, until) = self.topics[id.topic].batch_limit;
+        if now < until {
             limit.bytes = limit.bytes.min(bytes);
         }
         limit.records = limit.records.min(partition.max_records);
