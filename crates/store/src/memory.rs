@@ -58,6 +58,17 @@ impl Memory {
         unsafe { AtomicU32::from_ptr(place) }.store(word, Ordering::Release);
     }
 
+    /// Tells the processor that these bytes will be read soon. It follows a long run by itself.
+    #[inline]
+    pub(crate) fn prefetch(&self, at: usize, len: usize) {
+        #[cfg(target_arch = "x86_64")]
+        for line in (at..at + len.min(1024) + 63).step_by(64) {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            // SAFETY: a hint, which reads nothing and cannot fault.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(self.as_ptr().wrapping_add(line).cast()) };
+        }
+    }
+
     /// Gives back the whole pages from `from` on. Their contents are lost.
     pub(crate) fn release(&mut self, from: usize) {
         let advice = if self.is_shared { libc::MADV_REMOVE } else { libc::MADV_DONTNEED };

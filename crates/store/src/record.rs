@@ -7,20 +7,19 @@
 pub(crate) mod field {
     /// `u32`, the ring's own: what this entry is, and its size.
     pub const WORD: usize = 0;
-    /// Three `u32`s that only the ring's present owner reads.
+    /// Two `u32`s that only the ring's present owner reads.
     pub const QUEUE: usize = 4;
-    pub const PREVIOUS: usize = 8;
-    pub const NEXT: usize = 12;
-    pub const SERIAL: usize = 16;
-    pub const TIMESTAMP: usize = 24;
-    pub const QUEUED_AT: usize = 32;
-    pub const PARTITION: usize = 36;
-    pub const KEY_LEN: usize = 40;
-    pub const VALUE_LEN: usize = 44;
-    pub const HEADER_COUNT: usize = 48;
-    pub const TOPIC_LEN: usize = 50;
-    pub const FLAGS: usize = 51;
-    pub const SENDER: usize = 52;
+    pub const LINK: usize = 8;
+    pub const SERIAL: usize = 12;
+    pub const TIMESTAMP: usize = 20;
+    pub const QUEUED_AT: usize = 28;
+    pub const PARTITION: usize = 32;
+    pub const KEY_LEN: usize = 36;
+    pub const VALUE_LEN: usize = 40;
+    pub const HEADER_COUNT: usize = 44;
+    pub const TOPIC_LEN: usize = 46;
+    pub const FLAGS: usize = 47;
+    pub const SENDER: usize = 48;
 }
 
 /// The bits of [`Envelope::flags`].
@@ -42,7 +41,7 @@ pub mod flag {
 }
 
 /// What a record takes beyond its topic, key, value and headers, before alignment.
-pub const RECORD_OVERHEAD: usize = 56;
+pub const RECORD_OVERHEAD: usize = 52;
 
 /// A null key or value, or no partition.
 const ABSENT: u32 = u32::MAX;
@@ -220,7 +219,7 @@ pub fn measure(envelope: &Envelope, content: &impl Content, scratch: &mut [u8]) 
     known.or_else(|| write(scratch, 0, envelope, content).ok())
 }
 
-/// Writes all but the first four fields, which are the ring's, and returns the length.
+/// Writes all but the first three fields, which are the ring's, and returns the length.
 #[inline(always)]
 pub(crate) fn write(
     out: &mut [u8],

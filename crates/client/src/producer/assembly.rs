@@ -130,7 +130,7 @@ impl Assembler {
             job.request.begin_topic(topics[partition.topic].name.as_bytes(), topic_id, count);
         }
         job.request.begin_partition(partition.index, size.bytes);
-        let records = ring.records(topics[partition].queue).take(size.records);
+        let records = ring.stream(topics[partition].queue).take(size.records);
 
         let Some(compression) = self.compression else {
             let start = job.request.out().len();

@@ -204,15 +204,7 @@ impl Producer {
         if all.bytes <= limit.bytes && all.records <= limit.records {
             return Front { size: all, below: self.ring.next_serial() };
         }
-        let (mut taken, mut below) = (Backlog::default(), 0);
-        for record in self.ring.records(queue) {
-            let fits = taken.records < limit.records && taken.bytes + record.size() <= limit.bytes;
-            if !fits && taken.records > 0 {
-                break;
-            }
-            taken.add(record.size());
-            below = below.max(record.serial() + 1);
-        }
-        Front { size: taken, below }
+        let (size, highest) = self.ring.fitting(queue, limit).expect("an empty queue fits");
+        Front { size, below: highest + 1 }
     }
 }

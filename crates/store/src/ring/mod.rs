@@ -13,6 +13,7 @@
 //! An entry is written behind the `END` that it replaces, and published by one store.
 
 mod extents;
+mod links;
 mod queues;
 mod remains;
 #[cfg(test)]
@@ -23,8 +24,9 @@ use std::ops::Range;
 use foldhash::HashMap;
 
 use crate::Memory;
-use crate::record::{self, Content, Envelope, Record, field, flag};
+use crate::record::{self, Content, Envelope, RECORD_OVERHEAD, Record, field, flag};
 use extents::{Extents, MARKER};
+use links::Links;
 use queues::Queues;
 pub use queues::{Backlog, QueueId};
 pub use remains::Remains;
@@ -43,6 +45,9 @@ const EARLY_WRAP: usize = 256 * 1024;
 /// [`Ring::trim`] leaves this much resident: what a producer that keeps up goes round in.
 const RESIDENT: usize = 1024 * 1024;
 
+/// [`Ring::trim`] gives back the pages of the links too, if it need move no more than this many.
+const RELINKED: usize = 8192;
+
 /// A larger burst gives its memory back.
 const KEPT_AWAITED: usize = 7000;
 
@@ -50,6 +55,7 @@ pub struct Ring {
     memory: Memory,
     extents: Extents,
     queues: Queues,
+    links: Links,
     live: Backlog,
     /// Where each awaited record is, by serial.
     awaited: HashMap<u64, u32>,
@@ -96,6 +102,7 @@ impl Ring {
         memory.publish(TAIL_WORD, FIRST_ENTRY as u32);
         Self {
             extents: Extents::new(FIRST_ENTRY..memory.len() / MARKER * MARKER),
+            links: Links::new(memory.len() / RECORD_OVERHEAD),
             memory,
             queues: Queues::default(),
             live: Backlog::default(),
@@ -205,6 +212,9 @@ impl Ring {
     pub fn trim(&mut self) {
         self.touched = self.extents.top().max(RESIDENT);
         self.memory.release(self.touched);
+        if self.live.records <= RELINKED {
+            self.renew_links();
+        }
     }
 
     #[inline]
@@ -289,6 +299,7 @@ impl Ring {
         }
         if is_empty {
             self.reserve = 0;
+            self.links.start_over();
         }
         if self.awaited.is_empty() {
             self.awaited.shrink_to(KEPT_AWAITED);

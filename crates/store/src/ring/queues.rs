@@ -1,11 +1,11 @@
-//! Queues of records, linked through the records' own headers so that joining one allocates
-//! nothing.
+//! Queues of records. Joining one allocates nothing.
 
+use super::links::{Link, LinkId, Links, NONE};
 use super::{Choice, Ring};
-use crate::record::{Record, field, flag};
+use crate::record::{RECORD_OVERHEAD, Record, field, flag};
 
-/// No entry lies at offset zero.
-const NONE: u32 = 0;
+/// Records that [`Ring::stream`] asks the memory for before it needs them.
+const READ_AHEAD: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct QueueId(u32);
@@ -24,17 +24,27 @@ pub(super) struct Queues {
     free: Vec<QueueId>,
 }
 
-#[derive(Default)]
 struct Queue {
-    first: u32,
-    last: u32,
+    first: LinkId,
+    last: LinkId,
     backlog: Backlog,
+    /// It has taken records from other queues, so its serials may not rise.
+    is_mixed: bool,
+}
+
+impl Queue {
+    const EMPTY: Self = Self {
+        first: NONE,
+        last: NONE,
+        backlog: Backlog { records: 0, bytes: 0 },
+        is_mixed: false,
+    };
 }
 
 impl Ring {
     pub fn add_queue(&mut self) -> QueueId {
         self.queues.free.pop().unwrap_or_else(|| {
-            self.queues.all.push(Queue::default());
+            self.queues.all.push(Queue::EMPTY);
             QueueId(self.queues.all.len() as u32 - 1)
         })
     }
@@ -57,18 +67,42 @@ impl Ring {
 
     #[inline]
     pub fn records(&self, queue: QueueId) -> impl Iterator<Item = Record<'_>> {
-        let mut at = self.queues.all[queue.0 as usize].first;
-        std::iter::from_fn(move || {
-            let record = (at != NONE).then(|| self.record(at as usize))?;
-            at = record.number(field::NEXT);
-            Some(record)
+        self.chain(queue).map(|link| self.linked(link))
+    }
+
+    /// As [`Self::records`], for one who will read them whole.
+    #[inline]
+    pub fn stream(&self, queue: QueueId) -> impl Iterator<Item = Record<'_>> {
+        let mut ahead = self.chain(queue).skip(READ_AHEAD);
+        self.records(queue).inspect(move |_| {
+            ahead.next().inspect(|link| self.memory.prefetch(link.at as usize, link.size as usize));
         })
+    }
+
+    /// The first records that stay within `limit`, or the first alone, and their highest serial.
+    pub fn fitting(&self, queue: QueueId, limit: Backlog) -> Option<(Backlog, u64)> {
+        let (mut taken, mut last) = (Backlog::default(), None);
+        for link in self.chain(queue) {
+            let size = link.size as usize;
+            if last.is_some()
+                && (taken.records >= limit.records || taken.bytes + size > limit.bytes)
+            {
+                break;
+            }
+            taken.add(size);
+            last = Some(link);
+        }
+        let highest = match self.queues.all[queue.0 as usize].is_mixed {
+            true => self.records(queue).take(taken.records).map(|record| record.serial()).max()?,
+            false => self.linked(last?).serial(),
+        };
+        Some((taken, highest))
     }
 
     /// The first record of every queue that has one.
     pub fn fronts(&self) -> impl Iterator<Item = Record<'_>> {
         let firsts = self.queues.all.iter().map(|queue| queue.first);
-        firsts.filter(|&at| at != NONE).map(|at| self.record(at as usize))
+        firsts.filter(|&id| id != NONE).map(|id| self.linked(self.links[id]))
     }
 
     /// Only awaited records can be found by their serial.
@@ -80,42 +114,33 @@ impl Ring {
     /// Settles an awaited record, wherever in its queue it is.
     pub fn remove(&mut self, serial: u64) {
         if let Some(at) = self.awaited.remove(&serial) {
-            self.settle_at(at);
+            let record = self.record(at as usize);
+            self.settle_one(
+                QueueId(record.number(field::QUEUE)),
+                LinkId(record.number(field::LINK)),
+            );
             self.reclaim();
         }
     }
 
     /// Settles the records from `serial` on, which are still the last of their queues.
     pub fn remove_since(&mut self, serial: u64) {
-        for queue in 0..self.queues.all.len() {
-            while let at @ 1.. = self.queues.all[queue].last
-                && self.record(at as usize).serial() >= serial
+        for queue in (0..self.queues.all.len() as u32).map(QueueId) {
+            while let id @ LinkId(1..) = self.queue(queue).last
+                && self.linked(self.links[id]).serial() >= serial
             {
-                self.settle_at(at);
+                self.settle_one(queue, id);
             }
         }
         (serial..self.next_serial).for_each(|serial| _ = self.awaited.remove(&serial));
         self.reclaim();
     }
 
-    fn settle_at(&mut self, at: u32) {
-        let record = self.record(at as usize);
-        let [queue, before, after] =
-            [field::QUEUE, field::PREVIOUS, field::NEXT].map(|it| record.number(it));
-        let size = record.size();
-        self.connect(QueueId(queue), before, after);
-        self.queue(QueueId(queue)).backlog.remove(size);
-        self.live.remove(size);
-        self.mark_settled(at as usize, size);
-    }
-
     /// Moves the first record of `from`, which has one, to the end of `to`.
     pub fn transfer(&mut self, from: QueueId, to: QueueId) {
-        let at = self.queue(from).first;
-        let size = self.record(at as usize).size();
-        self.connect(from, NONE, self.number(at as usize + field::NEXT));
-        self.queue(from).backlog.remove(size);
-        self.link(to, at as usize, size);
+        let id = self.queue(from).first;
+        self.detach(from, id);
+        self.insert(to, id, NONE);
     }
 
     /// Moves the records of `from` that are chosen to the end of `to`.
@@ -125,21 +150,18 @@ impl Ring {
         to: QueueId,
         mut choose: impl FnMut(Record) -> Choice,
     ) {
-        let mut at = self.queue(from).first;
-        while at != NONE {
-            let record = self.record(at as usize);
-            let (size, before, after) =
-                (record.size(), record.number(field::PREVIOUS), record.number(field::NEXT));
-            match choose(record) {
+        let mut id = self.queue(from).first;
+        while id != NONE {
+            let link = self.links[id];
+            match choose(self.linked(link)) {
                 Choice::Stop => break,
                 Choice::Skip => {}
                 Choice::Take => {
-                    self.connect(from, before, after);
-                    self.queue(from).backlog.remove(size);
-                    self.link(to, at as usize, size);
+                    self.detach(from, id);
+                    self.insert(to, id, NONE);
                 }
             }
-            at = after;
+            id = link.next;
         }
     }
 
@@ -152,20 +174,13 @@ impl Ring {
         stay: impl Fn(&Record) -> bool,
     ) {
         let mut after = self.queue(to).first;
-        let mut before = NONE;
-        while after != NONE && stay(&self.record(after as usize)) {
-            (before, after) = (after, self.number(after as usize + field::NEXT));
+        while after != NONE && stay(&self.linked(self.links[after])) {
+            after = self.links[after].next;
         }
         for _ in 0..count.min(self.backlog(from).records) {
-            let at = self.queue(from).first;
-            let size = self.record(at as usize).size();
-            self.connect(from, NONE, self.number(at as usize + field::NEXT));
-            self.queue(from).backlog.remove(size);
-            self.queue(to).backlog.add(size);
-            self.set_number(at as usize + field::QUEUE, to.0);
-            self.connect(to, before, at);
-            self.connect(to, at, after);
-            before = at;
+            let id = self.queue(from).first;
+            self.detach(from, id);
+            self.insert(to, id, after);
         }
     }
 
@@ -178,68 +193,113 @@ impl Ring {
         count: usize,
         mut settles: impl FnMut(usize, Record) -> bool,
     ) {
-        let (mut kept, mut at) = (NONE, self.queue(queue).first);
+        let (mut kept, mut id) = (NONE, self.queue(queue).first);
         let mut settled = Backlog::default();
         for position in 0..count.min(self.backlog(queue).records) {
-            let record = self.record(at as usize);
-            let (size, next) = (record.size(), record.number(field::NEXT));
+            let link = self.links[id];
+            let record = self.linked(link);
             let awaited = record.has(flag::AWAITED).then(|| record.serial());
             if settles(position, record) {
                 awaited.inspect(|serial| _ = self.awaited.remove(serial));
-                settled.add(size);
-                self.mark_settled(at as usize, size);
+                settled.add(link.size as usize);
+                self.links.remove(id);
+                self.mark_settled(link.at as usize, link.size as usize);
             } else {
-                self.connect(queue, kept, at);
-                kept = at;
+                self.connect(queue, kept, id);
+                kept = id;
             }
-            at = next;
+            id = link.next;
         }
         self.queue(queue).backlog.remove_all(settled);
         self.live.remove_all(settled);
-        self.connect(queue, kept, at);
+        self.connect(queue, kept, id);
+        self.queue(queue).is_mixed &= self.backlog(queue).records > 0;
         self.reclaim();
     }
 
-    #[inline]
-    pub(super) fn link(&mut self, id: QueueId, at: usize, size: usize) {
-        let queue = self.queue(id);
-        queue.backlog.add(size);
-        let last = std::mem::replace(&mut queue.last, at as u32);
-        if last == NONE {
-            queue.first = at as u32;
-        } else {
-            self.set_number(last as usize + field::NEXT, at as u32);
-        }
-        let links = [id.0, last, NONE].map(u32::to_ne_bytes);
-        self.memory[at + field::QUEUE..at + field::SERIAL].copy_from_slice(links.as_flattened());
+    /// Gives a record its link, at the end of `queue`.
+    #[inline(always)]
+    pub(super) fn link(&mut self, queue: QueueId, at: usize, size: usize) {
+        let state = &mut self.queues.all[queue.0 as usize];
+        let previous = state.last;
+        let id = self.links.add(Link { at: at as u32, size: size as u32, previous, next: NONE });
+        self.links[previous].next = id;
+        state.first = if previous == NONE { id } else { state.first };
+        state.last = id;
+        state.backlog.add(size);
+        let numbers = [queue.0, id.0].map(u32::to_ne_bytes);
+        self.memory[at + field::QUEUE..at + field::SERIAL].copy_from_slice(numbers.as_flattened());
     }
 
-    /// Points the neighbours of a record that was copied to `at` at the copy.
+    /// Points the link of a record that was copied to `at` at the copy.
     pub(super) fn relink(&mut self, at: usize) {
-        let queue = QueueId(self.number(at + field::QUEUE));
-        self.connect(queue, self.number(at + field::PREVIOUS), at as u32);
-        self.connect(queue, at as u32, self.number(at + field::NEXT));
+        let id = LinkId(self.number(at + field::LINK));
+        self.links[id].at = at as u32;
     }
 
-    fn connect(&mut self, queue: QueueId, before: u32, after: u32) {
+    /// Moves the links to a new table, and gives the old one's pages back.
+    pub(super) fn renew_links(&mut self) {
+        let old =
+            std::mem::replace(&mut self.links, Links::new(self.memory.len() / RECORD_OVERHEAD));
+        for queue in (0..self.queues.all.len() as u32).map(QueueId) {
+            let Queue { first, is_mixed, .. } = *self.queue(queue);
+            *self.queue(queue) = Queue { is_mixed, ..Queue::EMPTY };
+            for link in old.chain(first) {
+                self.link(queue, link.at as usize, link.size as usize);
+            }
+        }
+    }
+
+    fn settle_one(&mut self, queue: QueueId, id: LinkId) {
+        let Link { at, size, .. } = self.links[id];
+        self.detach(queue, id);
+        self.links.remove(id);
+        self.live.remove(size as usize);
+        self.mark_settled(at as usize, size as usize);
+    }
+
+    fn detach(&mut self, queue: QueueId, id: LinkId) {
+        let Link { size, previous, next, .. } = self.links[id];
+        self.connect(queue, previous, next);
+        self.queue(queue).backlog.remove(size as usize);
+    }
+
+    /// Puts a detached record in front of `after`, or with none at the end.
+    fn insert(&mut self, queue: QueueId, id: LinkId, after: LinkId) {
+        let Link { at, size, .. } = self.links[id];
+        let before =
+            if after == NONE { self.queue(queue).last } else { self.links[after].previous };
+        self.connect(queue, before, id);
+        self.connect(queue, id, after);
+        self.queue(queue).backlog.add(size as usize);
+        self.queue(queue).is_mixed = true;
+        self.memory[at as usize + field::QUEUE..][..4].copy_from_slice(&queue.0.to_ne_bytes());
+    }
+
+    fn connect(&mut self, queue: QueueId, before: LinkId, after: LinkId) {
         match before {
             NONE => self.queue(queue).first = after,
-            _ => self.set_number(before as usize + field::NEXT, after),
+            _ => self.links[before].next = after,
         }
         match after {
             NONE => self.queue(queue).last = before,
-            _ => self.set_number(after as usize + field::PREVIOUS, before),
+            _ => self.links[after].previous = before,
         }
+    }
+
+    #[inline]
+    fn chain(&self, queue: QueueId) -> impl Iterator<Item = Link> {
+        self.links.chain(self.queues.all[queue.0 as usize].first)
+    }
+
+    #[inline]
+    fn linked(&self, link: Link) -> Record<'_> {
+        Record::new(&self.memory[link.at as usize..link.at as usize + link.size as usize])
     }
 
     #[inline]
     fn queue(&mut self, queue: QueueId) -> &mut Queue {
         &mut self.queues.all[queue.0 as usize]
-    }
-
-    #[inline]
-    fn set_number(&mut self, at: usize, number: u32) {
-        self.memory[at..at + 4].copy_from_slice(&number.to_ne_bytes());
     }
 }
 

@@ -154,6 +154,20 @@ fn random_use_matches_a_model_and_the_bytes_alone_tell_what_waits() {
                     model[other].extend(record);
                 }
                 18 => ring.trim(),
+                19 if rng.bool() => {
+                    let limit = Backlog { records: rng.usize(..20), bytes: rng.usize(..size / 2) };
+                    let (mut taken, mut highest) = (Backlog::default(), None);
+                    for record in ring.records(queues[one]) {
+                        let bytes = taken.bytes + record.size();
+                        let is_over = taken.records >= limit.records || bytes > limit.bytes;
+                        if is_over && highest.is_some() {
+                            break;
+                        }
+                        taken.add(record.size());
+                        highest = highest.max(Some(record.serial()));
+                    }
+                    assert_eq!(ring.fitting(queues[one], limit), highest.map(|it| (taken, it)));
+                }
                 _ => drop(ring.compact(rng.usize(1..size))),
             }
             let mut expected: Vec<u64> = model.iter().flatten().map(|entry| entry.0).collect();
@@ -162,7 +176,7 @@ fn random_use_matches_a_model_and_the_bytes_alone_tell_what_waits() {
             assert_eq!(ring.live().records, expected.len());
         }
         for (queue, model) in queues.into_iter().zip(model) {
-            let found = ring.records(queue).map(|record| record.value().unwrap().to_vec());
+            let found = ring.stream(queue).map(|record| record.value().unwrap().to_vec());
             assert!(found.eq(model.iter().map(|&(serial, len)| payload(serial, len))));
             assert_eq!(ring.backlog(queue).bytes, ring.records(queue).map(|r| r.size()).sum());
         }
