@@ -58,9 +58,9 @@ fn drain(compression: Option<Compression>) -> Vec<Duration> {
     let (mut stream, mut events) = (TcpStream::connect(peer).unwrap(), Vec::new());
     producer.handle(connection, Event::Connected, 0);
     while !producer.is_drained() {
-        let (unsent, mut reply) = (producer.unsent(connection), [0; 4096]);
+        let (unsent, mut reply) = (producer.unsent(connection).concat(), [0; 4096]);
         if !unsent.is_empty() {
-            let len = stream.write(unsent).unwrap();
+            let len = stream.write(&unsent).unwrap();
             producer.handle(connection, Event::Sent(len), 0);
         } else if producer.deadline() == 0 {
             let start = Instant::now();

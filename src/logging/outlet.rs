@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use ngx_kafka_client::{MAX_TOPIC_LEN, Offer, Placement, Sender, Topic, TopicId};
 use ngx_kafka_render::{Format, Variables};
-use ngx_kafka_store::{Content, NoRoom};
+use ngx_kafka_store::{Content, NoRoom, copy_value};
 
 use crate::config::{Partition, TopicLog};
 use crate::nginx::clock;
@@ -104,8 +104,7 @@ impl<V: Copy, R: Variables<V>> Content for Rendering<'_, V, R> {
     #[inline]
     fn value(&self, out: &mut [u8]) -> Result<Option<usize>, NoRoom> {
         let Some(format) = &self.outlet.format else {
-            out.get_mut(..self.body.len()).ok_or(NoRoom)?.copy_from_slice(self.body);
-            return Ok(Some(self.body.len()));
+            return copy_value(self.body, out).map(Some);
         };
         format.render(self.variables, out).map(Some).ok_or(NoRoom)
     }

@@ -43,6 +43,7 @@ pub enum Status {
     Closed = -2,
 }
 
+#[derive(Clone, Copy)]
 pub struct Message<'a> {
     pub topic: &'a [u8],
     pub key: Option<&'a [u8]>,
@@ -55,29 +56,39 @@ pub struct Message<'a> {
 
 impl Message<'_> {
     /// `placement` holds unless the message names a partition.
-    #[inline]
+    #[inline(always)]
     fn offer_to(
-        &self,
+        self,
         producer: &mut Producer,
         placement: Placement,
         sender: ngx_kafka_client::Sender,
         now: u64,
     ) -> Result<u64, Reason> {
-        let listed: Vec<_>;
-        let headers = if self.headers.is_empty() {
-            &[]
-        } else {
-            listed = fields::pairs(self.headers).take(MAX_HEADERS).collect();
-            &listed[..]
-        };
         let offer = Offer {
             topic: Topic::Given(self.topic),
             placement: self.partition.map_or(placement, Placement::Partition),
             timestamp: self.timestamp.unwrap_or_else(|| clock::wall() as i64),
             sender,
         };
-        producer.offer(&offer, &Plain { key: self.key, value: self.value, headers }, now)
+        let Self { key, value, headers, .. } = self;
+        if !headers.is_empty() {
+            return offer_with_headers(producer, offer, key, value, headers, now);
+        }
+        producer.offer(&offer, &Plain { key, value, headers: &[] }, now)
     }
+}
+
+#[inline(never)]
+fn offer_with_headers(
+    producer: &mut Producer,
+    offer: Offer,
+    key: Option<&[u8]>,
+    value: Option<&[u8]>,
+    headers: &[u8],
+    now: u64,
+) -> Result<u64, Reason> {
+    let headers: Vec<_> = fields::pairs(headers).take(MAX_HEADERS).collect();
+    producer.offer(&offer, &Plain { key, value, headers: &headers }, now)
 }
 
 #[cold]
@@ -121,8 +132,8 @@ pub fn free(handle: u64) {
     }
 }
 
-#[inline]
-pub fn send(session: u64, listener: u64, message: &Message) -> Status {
+#[inline(always)]
+pub fn send(session: u64, listener: u64, message: Message) -> Status {
     handles::with_both([session, listener], |session, listener| {
         let Some(Object::Session(session)) = session else { return Status::Closed };
         session.note_use();

@@ -71,7 +71,7 @@ impl Sender {
 
     /// `Pending` asks Lua to make sure that it listens for the bell.
     #[inline]
-    pub fn send(&self, driver: &Rc<Driver>, message: &Message) -> Result<Status, Reason> {
+    pub fn send(&self, driver: &Rc<Driver>, message: Message) -> Result<Status, Reason> {
         let state = &mut *self.state.borrow_mut();
         if state.driver.as_ptr() != Rc::as_ptr(driver) {
             state.driver = Rc::downgrade(driver);
@@ -85,7 +85,7 @@ impl Sender {
             let (id, hears_failures, mark) =
                 (self.ticket.id(), self.bell.is_some(), message.key.is_none());
             let sender = ngx_kafka_client::Sender::Watching { id, hears_failures, mark };
-            let message = Message { key: message.key.or(Some(b"")), ..*message };
+            let message = Message { key: message.key.or(Some(b"")), ..message };
             message.offer_to(producer, Placement::Hash(hash), sender, now)?;
             (state.pending, state.lingering) = (state.pending + 1, state.lingering + 1);
             if state.lingering >= self.batch_num {

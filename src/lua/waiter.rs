@@ -51,7 +51,8 @@ impl Waiter {
         })
     }
 
-    pub fn send(&self, driver: &Rc<Driver>, message: &Message) -> Result<Status, Reason> {
+    #[inline(never)]
+    pub fn send(&self, driver: &Rc<Driver>, message: Message) -> Result<Status, Reason> {
         let ticket = self.begin();
         let sender = Sender::Awaiting(ticket.id());
         let serial = driver.produce(|producer, now| {

@@ -1,6 +1,6 @@
 //! A non-blocking TCP connection on the event loop, with or without TLS.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, IoSlice, Write};
 use std::mem::{self, ManuallyDrop};
 use std::net::{SocketAddr, TcpStream};
 use std::os::fd::FromRawFd;
@@ -126,6 +126,23 @@ impl Socket {
         .map_err(|error| self.explain(error))
     }
 
+    /// In one system call, except under TLS.
+    pub fn write_pieces(&mut self, pieces: &[&[u8]]) -> io::Result<usize> {
+        if self.tls.is_some() {
+            return self.write(pieces.first().copied().unwrap_or_default());
+        }
+        let slices: Vec<_> = pieces.iter().map(|piece| IoSlice::new(piece)).collect();
+        match self.stream().write_vectored(&slices) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => Ok(0),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                // SAFETY: an open connection has both of its events.
+                unsafe { (*(*self.connection).write).set_ready(0) };
+                Err(error)
+            }
+            result => result,
+        }
+    }
+
     /// Call after reading and writing: `poll` and `select` must be told what to watch next.
     pub fn rearm(&mut self) -> io::Result<()> {
         // SAFETY: an open connection has both of its events.
@@ -180,7 +197,7 @@ impl Socket {
         why.map_or(error, |why| io::Error::other(TlsFailure(why)))
     }
 
-    /// For socket options.
+    /// For what nginx has no simple call for.
     fn stream(&self) -> ManuallyDrop<TcpStream> {
         // SAFETY: the descriptor is an open TCP socket, and the stream never closes it.
         ManuallyDrop::new(unsafe { TcpStream::from_raw_fd((*self.connection).fd) })

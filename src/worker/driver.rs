@@ -55,7 +55,10 @@ impl Driver {
             Some(account) if !cluster.is_from_lua() => account.share_ring(cluster.buffer)?,
             _ => Memory::anonymous(cluster.buffer)?,
         };
-        let mut producer = Producer::new(cluster.client.clone(), Ring::new(memory), pump::seed()?);
+        let mut config = cluster.client.clone();
+        // OpenSSL copies anyway, and wants a write repeated from the same address.
+        config.in_place_from.take_if(|_| cluster.tls.is_some());
+        let mut producer = Producer::new(config, Ring::new(memory), pump::seed()?);
         producer.set_wall_clock(clock::wall(), clock::monotonic());
         let driver = Rc::new_cyclic(|this: &Weak<Self>| Self {
             keeper: account
@@ -83,7 +86,7 @@ impl Driver {
     }
 
     /// For whatever may add records. `Ok` means that all were accepted. Makes no system call.
-    #[inline]
+    #[inline(always)]
     pub fn produce<T>(
         &self,
         work: impl FnOnce(&mut Producer, Millis) -> Result<T, Reason>,

@@ -110,8 +110,13 @@ fn write(
     client: &mut dyn Client,
     now: Millis,
 ) -> io::Result<()> {
-    while socket.is_writable() && !client.unsent(id).is_empty() {
-        match socket.write(client.unsent(id)) {
+    while socket.is_writable() {
+        let written = match client.unsent(id)[..] {
+            [] => break,
+            [bytes] => socket.write(bytes),
+            ref pieces => socket.write_pieces(pieces),
+        };
+        match written {
             Ok(len) => client.handle(id, Event::Sent(len), now),
             Err(error) if error.kind() == ErrorKind::WouldBlock => break,
             Err(error) => return Err(error),

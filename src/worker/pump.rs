@@ -60,7 +60,7 @@ impl<C: Client + 'static> Pump<C> {
     }
 
     /// Makes no system call: whatever the change sets off happens in a later event.
-    #[inline]
+    #[inline(always)]
     pub fn change<T>(&self, change: impl FnOnce(&mut C) -> T) -> T {
         let mut client = self.client.borrow_mut();
         let result = change(&mut client);

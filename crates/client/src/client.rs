@@ -20,8 +20,10 @@ pub trait Client {
 
     fn poll_notice(&mut self) -> Option<Notice>;
 
-    /// The bytes to write next. They stay in place until some are reported as sent.
-    fn unsent(&self, connection: ConnectionId) -> &[u8];
+    /// The bytes to write next, in pieces of which none is empty. Without
+    /// [`Config::in_place_from`](crate::Config::in_place_from) there is at most one, and it stays
+    /// where it is until some of it is reported as sent.
+    fn unsent(&self, connection: ConnectionId) -> Vec<&[u8]>;
 }
 
 pub enum Event<'a> {

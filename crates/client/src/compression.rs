@@ -7,6 +7,8 @@ use lz4::block::CompressionMode;
 use zstd_safe::zstd_sys::ZSTD_EndDirective;
 use zstd_safe::{CCtx, CParameter, InBuffer, OutBuffer, ResetDirective};
 
+use crate::wire::Buffer;
+
 const KB: usize = 1024;
 
 /// With the numbers that go in a batch's attributes.
@@ -60,19 +62,40 @@ impl Compression {
 /// then travels uncompressed.
 pub(crate) enum Compressor {
     Gzip(flate2::Compress),
-    Snappy(Box<snap::raw::Encoder>, Block),
-    Lz4(u32, Block),
+    Snappy(Box<snap::raw::Encoder>, Blocks),
+    Lz4(u32, Blocks),
     Zstd(CCtx<'static>),
 }
 
-/// Room for one compressed block. Their libraries want it initialised, which is then done once.
+/// Makes blocks of pieces. Short ones are joined here, since each block is compressed by itself.
 #[derive(Default)]
-pub(crate) struct Block(Vec<u8>);
+pub(crate) struct Blocks(Vec<u8>);
 
-impl Block {
-    fn room(&mut self, len: usize) -> &mut [u8] {
-        self.0.resize(len.max(self.0.len()), 0);
-        &mut self.0
+impl Blocks {
+    /// No block is longer than `size`. From `size` on, a piece is compressed where it lies.
+    fn cut<'a>(
+        &mut self,
+        pieces: impl Iterator<Item = &'a [u8]>,
+        size: usize,
+        mut take: impl FnMut(&[u8]) -> Option<()>,
+    ) -> Option<()> {
+        let (joined, mut pieces) = (&mut self.0, pieces.peekable());
+        joined.clear();
+        while let Some(mut piece) = pieces.next() {
+            if piece.len() >= size || joined.is_empty() && pieces.peek().is_none() {
+                joined.chunks(size).chain(piece.chunks(size)).try_for_each(&mut take)?;
+                joined.clear();
+                continue;
+            }
+            joined.reserve_exact(size - joined.len());
+            if let Some(rest_of_block) = piece.split_off(..size - joined.len()) {
+                joined.extend_from_slice(rest_of_block);
+                take(joined)?;
+                joined.clear();
+            }
+            joined.extend_from_slice(piece);
+        }
+        joined.chunks(size).try_for_each(take)
     }
 }
 
@@ -89,27 +112,32 @@ impl Compressor {
             Codec::Gzip => {
                 Self::Gzip(flate2::Compress::new_gzip(flate2::Compression::new(level), 15))
             }
-            Codec::Snappy => Self::Snappy(Box::new(snap::raw::Encoder::new()), Block::default()),
-            Codec::Lz4 => Self::Lz4(level, Block::default()),
+            Codec::Snappy => Self::Snappy(Box::new(snap::raw::Encoder::new()), Blocks::default()),
+            Codec::Lz4 => Self::Lz4(level, Blocks::default()),
             Codec::Zstd => {
                 let mut context = CCtx::try_create()?;
                 context.set_parameter(CParameter::CompressionLevel(level as i32)).ok()?;
-                if level > 4 {
-                    // The tables of high levels take tens of megabytes, cleared in one call.
-                    context.set_parameter(CParameter::HashLog(17)).ok()?;
-                    context.set_parameter(CParameter::ChainLog(17)).ok()?;
-                }
+                let table_bits = match level {
+                    // Tables that stay in the cache are a seventh faster, for 1% more bytes of logs.
+                    2 | 3 => 14,
+                    // Those of high levels take tens of megabytes, cleared in one call.
+                    5.. => 17,
+                    // The level's own.
+                    _ => 0,
+                };
+                context.set_parameter(CParameter::HashLog(table_bits)).ok()?;
+                context.set_parameter(CParameter::ChainLog(table_bits)).ok()?;
                 Self::Zstd(context)
             }
         })
     }
 
     /// Begins a stream of `len` bytes, abandoning any that is unfinished.
-    pub fn start(&mut self, len: usize, out: &mut Vec<u8>) -> Option<()> {
+    pub fn start(&mut self, len: usize, out: &mut Buffer) -> Option<()> {
         match self {
             Self::Gzip(stream) => stream.reset(),
-            Self::Snappy(..) => out.extend_from_slice(SNAPPY_HEADER),
-            Self::Lz4(..) => out.extend_from_slice(LZ4_HEADER),
+            Self::Snappy(..) => out.put(SNAPPY_HEADER),
+            Self::Lz4(..) => out.put(LZ4_HEADER),
             Self::Zstd(context) => {
                 context.reset(ResetDirective::SessionOnly).ok()?;
                 context.set_pledged_src_size(Some(len as u64)).ok()?;
@@ -118,23 +146,40 @@ impl Compressor {
         Some(())
     }
 
-    /// Does all the work for `input` now, so that no later call inherits it.
-    pub fn write(&mut self, input: &[u8], is_last: bool, out: &mut Vec<u8>) -> Option<()> {
+    /// Does all the work for `pieces` now, so that no later call inherits it. None is empty.
+    pub fn write<'a>(
+        &mut self,
+        mut pieces: impl Iterator<Item = &'a [u8]>,
+        is_last: bool,
+        out: &mut Buffer,
+    ) -> Option<()> {
         match self {
-            Self::Gzip(stream) => write_gzip(stream, input, is_last, out),
-            Self::Snappy(encoder, block) => input.chunks(32 * KB).try_for_each(|plain| {
-                let room = block.room(snap::raw::max_compress_len(plain.len()));
-                let len = encoder.compress(plain, room).ok()?;
-                out.extend_from_slice(&(len as u32).to_be_bytes());
-                out.extend_from_slice(&room[..len]);
+            Self::Gzip(stream) => {
+                pieces.try_for_each(|piece| write_gzip(stream, piece, false, out))?;
+                if is_last { write_gzip(stream, &[], true, out) } else { Some(()) }
+            }
+            Self::Snappy(encoder, blocks) => blocks.cut(pieces, 32 * KB, |plain| {
+                let room = out.room(4 + snap::raw::max_compress_len(plain.len()));
+                let len = encoder.compress(plain, &mut room[4..]).ok()?;
+                room[..4].copy_from_slice(&(len as u32).to_be_bytes());
+                out.advance(4 + len);
                 Some(())
             }),
-            Self::Lz4(level, block) => {
-                input.chunks(64 * KB).try_for_each(|plain| write_lz4(*level, plain, block, out))?;
-                out.extend_from_slice(if is_last { &[0; 4] } else { &[] });
+            Self::Lz4(level, blocks) => {
+                blocks.cut(pieces, 64 * KB, |plain| write_lz4(*level, plain, out))?;
+                out.put(if is_last { &[0; 4] } else { &[] });
                 Some(())
             }
-            Self::Zstd(context) => write_zstd(context, input, is_last, out),
+            Self::Zstd(context) => {
+                use ZSTD_EndDirective::{ZSTD_e_continue, ZSTD_e_end, ZSTD_e_flush};
+                let mut pieces = pieces.peekable();
+                let at_end = if is_last { ZSTD_e_end } else { ZSTD_e_flush };
+                while let Some(piece) = pieces.next() {
+                    let directive = if pieces.peek().is_some() { ZSTD_e_continue } else { at_end };
+                    write_zstd(context, piece, directive, out)?;
+                }
+                Some(())
+            }
         }
     }
 }
@@ -143,15 +188,14 @@ fn write_gzip(
     stream: &mut flate2::Compress,
     mut input: &[u8],
     is_last: bool,
-    out: &mut Vec<u8>,
+    out: &mut Buffer,
 ) -> Option<()> {
     let flush = if is_last { FlushCompress::Finish } else { FlushCompress::None };
-    let mut room = [0; 16 * KB];
     loop {
         let (read, written) = (stream.total_in(), stream.total_out());
-        let status = stream.compress(input, &mut room, flush).ok()?;
+        let status = stream.compress(input, out.room(16 * KB), flush).ok()?;
         input = &input[(stream.total_in() - read) as usize..];
-        out.extend_from_slice(&room[..(stream.total_out() - written) as usize]);
+        out.advance((stream.total_out() - written) as usize);
         match status {
             Status::StreamEnd => return Some(()),
             _ if input.is_empty() && !is_last => return Some(()),
@@ -161,26 +205,35 @@ fn write_gzip(
     }
 }
 
-fn write_lz4(level: u32, plain: &[u8], block: &mut Block, out: &mut Vec<u8>) -> Option<()> {
+fn write_lz4(level: u32, plain: &[u8], out: &mut Buffer) -> Option<()> {
     let mode = (level > 2).then_some(CompressionMode::HIGHCOMPRESSION(level as i32));
-    let room = block.room(lz4::block::compress_bound(plain.len()).ok()?);
-    let len = lz4::block::compress_to_buffer(plain, mode, false, room).ok()?;
-    let (bytes, flag) = if len < plain.len() { (&room[..len], 0) } else { (plain, LZ4_STORED) };
-    out.extend_from_slice(&(bytes.len() as u32 | flag).to_le_bytes());
-    out.extend_from_slice(bytes);
+    let bound = lz4::block::compress_bound(plain.len()).ok()?;
+    let (prefix, room) = out.room(4 + bound).split_first_chunk_mut()?;
+    let mut len = lz4::block::compress_to_buffer(plain, mode, false, &mut room[..bound]).ok()?;
+    *prefix = (len as u32).to_le_bytes();
+    if len >= plain.len() {
+        len = plain.len();
+        room[..len].copy_from_slice(plain);
+        *prefix = (len as u32 | LZ4_STORED).to_le_bytes();
+    }
+    out.advance(4 + len);
     Some(())
 }
 
-fn write_zstd(context: &mut CCtx, input: &[u8], is_last: bool, out: &mut Vec<u8>) -> Option<()> {
-    use ZSTD_EndDirective::{ZSTD_e_end, ZSTD_e_flush};
-    let directive = if is_last { ZSTD_e_end } else { ZSTD_e_flush };
-    let room = zstd_safe::compress_bound(input.len());
-    let mut input = InBuffer::around(input);
+fn write_zstd(
+    context: &mut CCtx,
+    piece: &[u8],
+    directive: ZSTD_EndDirective,
+    out: &mut Buffer,
+) -> Option<()> {
+    let mut input = InBuffer::around(piece);
     loop {
-        out.reserve(room);
-        let start = out.len();
-        let mut output = OutBuffer::around_pos(out, start);
-        if context.compress_stream2(&mut output, &mut input, directive).ok()? == 0 {
+        let mut output = OutBuffer::around(out.room(zstd_safe::compress_bound(piece.len())));
+        let unwritten = context.compress_stream2(&mut output, &mut input, directive).ok()?;
+        let written = output.pos();
+        out.advance(written);
+        let may_keep_some = directive == ZSTD_EndDirective::ZSTD_e_continue;
+        if input.pos() == piece.len() && (unwritten == 0 || may_keep_some) {
             return Some(());
         }
     }

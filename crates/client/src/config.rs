@@ -26,6 +26,9 @@ pub struct Config {
     pub topic_timeout: Millis,
     pub auto_create_topics: AutoCreate,
     pub max_topics: usize,
+    /// Where a batch's records average this size, their values are read from the ring and not
+    /// copied. No directive sets it.
+    pub in_place_from: Option<usize>,
 
     // The rest is for Lua's clients.
     /// Records fail after so many attempts, or after one that another could duplicate.
@@ -64,6 +67,7 @@ impl Default for Config {
             topic_timeout: 30_000,
             auto_create_topics: AutoCreate::Literal,
             max_topics: 1000,
+            in_place_from: Some(4096),
             attempts: None,
             replication_timeout: None,
             max_lone_record: 0,

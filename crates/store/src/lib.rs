@@ -1,6 +1,7 @@
 //! Where records wait until they are settled.
 
 mod arena;
+mod cache;
 mod carried;
 mod locks;
 mod memory;
@@ -11,5 +12,7 @@ pub mod spool;
 pub use arena::{Arena, Claim, Words};
 pub use carried::Carried;
 pub use memory::Memory;
-pub use record::{Content, Envelope, NoRoom, Plain, RECORD_OVERHEAD, Record, flag, measure};
+pub use record::{
+    Content, Envelope, NoRoom, Plain, RECORD_OVERHEAD, Record, copy_value, flag, measure,
+};
 pub use ring::{Backlog, Choice, QueueId, Remains, Ring, StageError, Staged};

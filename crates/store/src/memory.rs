@@ -52,21 +52,10 @@ impl Memory {
     /// wherever the process dies.
     #[inline]
     pub(crate) fn publish(&mut self, at: usize, word: u32) {
-        let place = self[at..at + 4].as_mut_ptr().cast::<u32>();
-        assert!(place.is_aligned());
-        // SAFETY: in bounds and aligned as just checked, and borrowed exclusively.
+        debug_assert!(at.is_multiple_of(4));
+        let place = self.as_chunks_mut::<4>().0[at / 4].as_mut_ptr().cast::<u32>();
+        // SAFETY: in bounds, aligned since a mapping starts at a page, and borrowed exclusively.
         unsafe { AtomicU32::from_ptr(place) }.store(word, Ordering::Release);
-    }
-
-    /// Tells the processor that these bytes will be read soon. It follows a long run by itself.
-    #[inline]
-    pub(crate) fn prefetch(&self, at: usize, len: usize) {
-        #[cfg(target_arch = "x86_64")]
-        for line in (at..at + len.min(1024) + 63).step_by(64) {
-            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            // SAFETY: a hint, which reads nothing and cannot fault.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(self.as_ptr().wrapping_add(line).cast()) };
-        }
     }
 
     /// Gives back the whole pages from `from` on. Their contents are lost.

@@ -3,6 +3,8 @@
 //! A record holds everything needed to deliver it, so whoever finds the bytes can. Numbers are in
 //! the machine's byte order: a ring never leaves its machine.
 
+use crate::cache;
+
 /// Offsets in the fixed header.
 pub(crate) mod field {
     /// `u32`, the ring's own: what this entry is, and its size.
@@ -162,6 +164,14 @@ impl<'a> Record<'a> {
         self.optional(field::VALUE_LEN).map(|len| &self.after_key()[..len as usize])
     }
 
+    /// Cheaper than asking for each.
+    #[inline(always)]
+    pub fn key_and_value(&self) -> (Option<&'a [u8]>, Option<&'a [u8]>) {
+        let (key_len, value_len) = (self.optional(field::KEY_LEN), self.optional(field::VALUE_LEN));
+        let (key, rest) = self.after_topic().split_at(key_len.unwrap_or(0) as usize);
+        (key_len.map(|_| key), value_len.map(|len| &rest[..len as usize]))
+    }
+
     #[inline]
     pub fn header_count(&self) -> u16 {
         u16::from_ne_bytes(self.read(field::HEADER_COUNT))
@@ -213,10 +223,18 @@ impl<'a> Record<'a> {
 
 /// About the [`Record::size`] that a record would have. `None` if that takes rendering it, and
 /// `scratch` is too short.
+#[inline(always)]
+pub fn measure(topic: &[u8], content: &impl Content, scratch: &mut [u8]) -> Option<usize> {
+    let known = content.known_size().map(|size| RECORD_OVERHEAD + size);
+    known.or_else(|| rendered_size(content, scratch)).map(|size| size + topic.len())
+}
+
+#[cold]
 #[inline(never)]
-pub fn measure(envelope: &Envelope, content: &impl Content, scratch: &mut [u8]) -> Option<usize> {
-    let known = content.known_size().map(|size| RECORD_OVERHEAD + envelope.topic.len() + size);
-    known.or_else(|| write(scratch, 0, envelope, content).ok())
+fn rendered_size(content: &impl Content, scratch: &mut [u8]) -> Option<usize> {
+    let nameless =
+        Envelope { topic: &[], partition: None, timestamp: 0, queued_at: 0, sender: 0, flags: 0 };
+    write(scratch, 0, &nameless, content).ok()
 }
 
 /// Writes all but the first three fields, which are the ring's, and returns the length.
@@ -270,6 +288,16 @@ fn copy(bytes: &[u8], out: &mut [u8]) -> Result<usize, NoRoom> {
     Ok(bytes.len())
 }
 
+/// A [`Content::value`] that already exists as bytes.
+#[inline]
+pub fn copy_value(bytes: &[u8], out: &mut [u8]) -> Result<usize, NoRoom> {
+    if bytes.len() <= cache::LONG {
+        return copy(bytes, out);
+    }
+    cache::copy_long(bytes, out.get_mut(..bytes.len()).ok_or(NoRoom)?);
+    Ok(bytes.len())
+}
+
 /// Content that already exists as bytes.
 #[derive(Default)]
 pub struct Plain<'a> {
@@ -280,14 +308,17 @@ pub struct Plain<'a> {
 }
 
 impl Content for Plain<'_> {
+    #[inline]
     fn key(&self, out: &mut [u8]) -> Result<Option<usize>, NoRoom> {
         self.key.map(|key| copy(key, out)).transpose()
     }
 
+    #[inline]
     fn value(&self, out: &mut [u8]) -> Result<Option<usize>, NoRoom> {
-        self.value.map(|value| copy(value, out)).transpose()
+        self.value.map(|value| copy_value(value, out)).transpose()
     }
 
+    #[inline]
     fn header_count(&self) -> u16 {
         self.headers.len().try_into().expect("at most 65,535 headers")
     }
@@ -300,8 +331,10 @@ impl Content for Plain<'_> {
         copy(self.headers[index].1, out)
     }
 
+    #[inline(always)]
     fn known_size(&self) -> Option<usize> {
         let headers = self.headers.iter().map(|(name, value)| 8 + name.len() + value.len());
-        Some([self.key, self.value].into_iter().flatten().map(<[u8]>::len).chain(headers).sum())
+        let [key, value] = [self.key, self.value].map(|part| part.map_or(0, <[u8]>::len));
+        Some(key + value + headers.sum::<usize>())
     }
 }

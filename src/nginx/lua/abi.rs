@@ -14,7 +14,7 @@ use crate::lua::{self, Message, Status};
 use crate::nginx::guard;
 
 /// Changes with any change to these functions or their replies.
-const VERSION: c_int = 1;
+const VERSION: c_int = 2;
 
 /// # Safety
 ///
@@ -104,10 +104,10 @@ extern "C" fn ngx_kafka_free(handle: f64) {
 /// `listener` is a sender, a waiter or zero. A negative partition or timestamp is none.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ngx_kafka_send(
-    session: f64,
-    listener: f64,
-    partition: f64,
-    timestamp: f64,
+    session: i64,
+    listener: i64,
+    partition: i32,
+    timestamp: i64,
     topic: *const u8,
     topic_len: usize,
     key: *const u8,
@@ -124,13 +124,11 @@ unsafe extern "C" fn ngx_kafka_send(
             key: text(key, key_len),
             value: text(value, value_len),
             headers: text(headers, headers_len).unwrap_or_default(),
-            partition: if partition >= 0.0 { Some(partition as u32) } else { None },
-            timestamp: if timestamp >= 0.0 { Some(timestamp as i64) } else { None },
+            partition: partition.try_into().ok(),
+            timestamp: Some(timestamp).filter(|&it| it >= 0),
         }
     };
-    // The processor converts to a signed number in one instruction.
-    let [session, listener] = [session, listener].map(|handle| handle as i64 as u64);
-    let status = guard(None, || Some(lua::send(session, listener, &message)));
+    let status = guard(None, || Some(lua::send(session as u64, listener as u64, message)));
     status.unwrap_or_else(|| lua::fail("internal error".into())) as c_int
 }
 

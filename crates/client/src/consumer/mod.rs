@@ -16,7 +16,7 @@ use crate::report::Notices;
 use crate::wake::Wake;
 use crate::wire::api_versions::Supported;
 use crate::wire::fetch::Source;
-use crate::wire::{Api, fetch, list_offsets, metadata};
+use crate::wire::{Api, Buffer, fetch, list_offsets, metadata};
 use crate::{
     Action, Address, Breakdown, Client, Config, ConnectionId, Event, Fault, Millis, Notice,
 };
@@ -180,13 +180,14 @@ impl Client for Consumer {
         None
     }
 
-    fn unsent(&self, connection: ConnectionId) -> &[u8] {
-        self.network.connection(connection).map_or(&[], Connection::unsent)
+    fn unsent(&self, connection: ConnectionId) -> Vec<&[u8]> {
+        let unsent = self.network.connection(connection).and_then(Connection::unsent);
+        unsent.map_or(Vec::new(), |it| vec![&it.bytes[it.written..]])
     }
 }
 
 impl Question {
-    fn encode(&self, supported: &[Supported], client_id: &str) -> Result<Vec<u8>, Fault> {
+    fn encode(&self, supported: &[Supported], client_id: &str) -> Result<Buffer, Fault> {
         let version = |api| {
             let shared = supported.iter().find_map(|theirs| theirs.shared(api));
             shared.ok_or(Fault::NoSharedVersion { api, too_old: false })

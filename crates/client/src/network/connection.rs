@@ -8,7 +8,7 @@ use crate::report::Excerpt;
 use crate::sasl::Keyring;
 use crate::wake::Wake;
 use crate::wire::api_versions::Supported;
-use crate::wire::{self, Api, ErrorCode, api_versions};
+use crate::wire::{self, Api, Buffer, ErrorCode, api_versions};
 use crate::{Acks, Config, Millis, Secret};
 
 /// The largest response. Memory is taken as its bytes arrive, never on the word of its length.
@@ -70,7 +70,9 @@ pub(crate) struct Versions {
 struct Request<T> {
     version: i16,
     correlation: i32,
-    bytes: Vec<u8>,
+    bytes: Buffer,
+    /// With what fills its gaps.
+    len: usize,
     purpose: Purpose<T>,
     expects_answer: bool,
 }
@@ -98,9 +100,16 @@ impl<T> Answer<T> {
     }
 }
 
+/// The first request that has not been written whole.
+pub(crate) struct Unsent<'a, T> {
+    pub bytes: &'a [u8],
+    pub written: usize,
+    pub context: Option<&'a T>,
+}
+
 /// A request that has been written whole.
 pub(crate) struct Written<T> {
-    pub buffer: Vec<u8>,
+    pub buffer: Buffer,
     /// Given back now when no answer will come.
     pub context: Option<T>,
 }
@@ -143,10 +152,7 @@ impl<T> Connection<T> {
     }
 
     pub fn contexts(&self) -> impl Iterator<Item = &T> {
-        self.requests.iter().chain(&self.held).filter_map(|request| match &request.purpose {
-            Purpose::Caller(context) => Some(context),
-            _ => None,
-        })
+        self.requests.iter().chain(&self.held).filter_map(Request::context)
     }
 
     pub fn is_authenticating(&self) -> bool {
@@ -252,12 +258,24 @@ impl<T> Connection<T> {
         self.ask_versions(*Api::ApiVersions.versions().end(), config);
     }
 
-    pub fn send(&mut self, bytes: Vec<u8>, context: T, expects_answer: bool, now: Millis) {
+    pub fn send(&mut self, bytes: Buffer, context: T, expects_answer: bool, now: Millis) {
+        self.send_with_gaps(bytes, 0, context, expects_answer, now);
+    }
+
+    /// The caller fills the gaps in what is [unsent](Self::unsent), with `missing` bytes in all.
+    pub fn send_with_gaps(
+        &mut self,
+        bytes: Buffer,
+        missing: usize,
+        context: T,
+        expects_answer: bool,
+        now: Millis,
+    ) {
         if self.waiting_since().is_none() {
             self.since = now;
         }
         self.log_in_if_due(now);
-        self.push(bytes, Purpose::Caller(context), expects_answer);
+        self.push(bytes, missing, Purpose::Caller(context), expects_answer);
     }
 
     /// With `acks 0`, follows the batches with a request that does get an answer. That shows a
@@ -272,15 +290,16 @@ impl<T> Connection<T> {
         }
     }
 
-    pub fn unsent(&self) -> &[u8] {
-        self.requests.get(self.unsent).map_or(&[], |request| &request.bytes[self.written..])
+    pub fn unsent(&self) -> Option<Unsent<'_, T>> {
+        let request = self.requests.get(self.unsent)?;
+        Some(Unsent { bytes: &request.bytes, written: self.written, context: request.context() })
     }
 
     /// `len` bytes of [`Self::unsent`] were written.
     pub fn wrote(&mut self, len: usize, now: Millis) -> Option<Written<T>> {
         let request = self.requests.get_mut(self.unsent)?;
         self.written += len;
-        if self.written < request.bytes.len() {
+        if self.written < request.len {
             return None;
         }
         self.written = 0;
@@ -427,19 +446,26 @@ impl<T> Connection<T> {
         Ok(())
     }
 
-    fn push_login(&mut self, request: Option<Vec<u8>>) {
-        request.into_iter().for_each(|bytes| self.push(bytes, Purpose::Login, true));
+    fn push_login(&mut self, request: Option<Buffer>) {
+        request.into_iter().for_each(|bytes| self.push(bytes, 0, Purpose::Login, true));
     }
 
     fn ask_versions(&mut self, version: i16, config: &Config) {
-        self.push(api_versions::request(version, &config.client_id), Purpose::Versions, true);
+        self.push(api_versions::request(version, &config.client_id), 0, Purpose::Versions, true);
     }
 
-    fn push(&mut self, mut bytes: Vec<u8>, purpose: Purpose<T>, expects_answer: bool) {
+    fn push(
+        &mut self,
+        mut bytes: Buffer,
+        missing: usize,
+        purpose: Purpose<T>,
+        expects_answer: bool,
+    ) {
         let correlation = self.next_correlation;
         self.next_correlation = correlation.checked_add(1).unwrap_or(1);
-        let version = wire::seal(&mut bytes, correlation);
-        let request = Request { version, correlation, bytes, purpose, expects_answer };
+        let len = bytes.len() + missing;
+        let version = wire::seal(&mut bytes, len, correlation);
+        let request = Request { version, correlation, bytes, len, purpose, expects_answer };
         if self.is_authenticating() && !matches!(request.purpose, Purpose::Login) {
             self.held.push(request);
         } else {
@@ -449,6 +475,10 @@ impl<T> Connection<T> {
 }
 
 impl<T> Request<T> {
+    fn context(&self) -> Option<&T> {
+        if let Purpose::Caller(context) = &self.purpose { Some(context) } else { None }
+    }
+
     fn into_context(self) -> Option<T> {
         if let Purpose::Caller(context) = self.purpose { Some(context) } else { None }
     }

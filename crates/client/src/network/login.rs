@@ -3,7 +3,7 @@
 use super::Fault;
 use crate::report::Excerpt;
 use crate::sasl::{Exchange, Keyring};
-use crate::wire::{self, Api, ErrorCode, sasl};
+use crate::wire::{self, Api, Buffer, ErrorCode, sasl};
 use crate::{Millis, Sasl, Secret};
 
 /// A broker takes a second authentication within a second of the last for a stray request.
@@ -57,7 +57,7 @@ impl Login {
 
     /// Returns the first request. An idle connection need not be renewed on time: a broker closes
     /// an expired one only at a request of another kind.
-    pub fn start_if_due(&mut self, now: Millis) -> Option<Vec<u8>> {
+    pub fn start_if_due(&mut self, now: Millis) -> Option<Buffer> {
         if matches!(self.step, Step::Done { renew_at } if now >= renew_at) {
             self.step = Step::Pausing;
         }
@@ -78,7 +78,7 @@ impl Login {
     }
 
     /// Returns the request that opens the mechanism's exchange, unless that needs a token first.
-    pub fn open(&mut self, token: Option<Secret>, keyring: &mut Keyring) -> Option<Vec<u8>> {
+    pub fn open(&mut self, token: Option<Secret>, keyring: &mut Keyring) -> Option<Buffer> {
         self.step = Step::Token { is_requested: false };
         self.sasl.start(token, keyring).map(|next| self.say(next))
     }
@@ -89,7 +89,7 @@ impl Login {
         body: &[u8],
         keyring: &mut Keyring,
         now: Millis,
-    ) -> Result<Option<Vec<u8>>, Fault> {
+    ) -> Result<Option<Buffer>, Fault> {
         let Step::Exchange(exchange) = std::mem::replace(&mut self.step, Step::Handshake) else {
             self.check_handshake(body)?;
             return Ok(self.open(None, keyring));
@@ -117,7 +117,7 @@ impl Login {
         Fault::Login { mechanism: self.sasl.mechanism(), why: why.into(), words: None }
     }
 
-    fn say(&mut self, (exchange, message): (Exchange, String)) -> Vec<u8> {
+    fn say(&mut self, (exchange, message): (Exchange, String)) -> Buffer {
         self.step = Step::Exchange(exchange);
         sasl::authenticate(self.version, &self.client_id, message.as_bytes())
     }

@@ -1,12 +1,13 @@
 //! Encodes one Produce request at a time, over as many events as its compression needs.
 
-use ngx_kafka_store::Ring;
+use ngx_kafka_store::{Backlog, Record, Ring};
 
 use super::dispatch::Batch;
 use super::topics::Topics;
 use crate::compression::Compressor;
 use crate::wire::batch::Header;
-use crate::wire::produce;
+use crate::wire::gaps::{self, Gaps};
+use crate::wire::{Buffer, produce};
 use crate::{Codec, Compression, Config, ConnectionId};
 
 /// Bytes that one event may encode when nothing is compressed.
@@ -19,12 +20,13 @@ const KEPT_BUFFER: usize = 1536 * 1024;
 
 pub(super) struct Assembler {
     compression: Option<Compression>,
+    in_place_from: Option<usize>,
     /// Made on first use.
     compressor: Option<Compressor>,
     job: Option<Job>,
     /// The records of the batch being compressed.
-    plain: Vec<u8>,
-    spare: Vec<u8>,
+    plain: Buffer,
+    spare: Buffer,
 }
 
 struct Job {
@@ -40,13 +42,16 @@ struct Progress {
     header: Header,
     /// Where the batch's records start in the request.
     start: usize,
-    /// How much of [`Assembler::plain`] has been compressed.
+    /// In [`Assembler::plain`].
+    gaps: Gaps,
+    /// How much of the records has been compressed.
     consumed: usize,
 }
 
 impl Assembler {
-    pub fn new(compression: Option<Compression>) -> Self {
-        Self { compression, compressor: None, job: None, plain: Vec::new(), spare: Vec::new() }
+    pub fn new(&Config { compression, in_place_from, .. }: &Config) -> Self {
+        let (plain, spare) = Default::default();
+        Self { compression, in_place_from, compressor: None, job: None, plain, spare }
     }
 
     pub fn codec(&self) -> Option<Codec> {
@@ -76,8 +81,9 @@ impl Assembler {
         let topics = batches.chunk_by(|a, b| a.partition.topic == b.partition.topic).count();
         let mut request =
             produce::Request::new(std::mem::take(&mut self.spare), version, config, topics);
-        let bound = batches.iter().map(|batch| batch.size.bytes + produce::PARTITION_OVERHEAD);
-        request.out().reserve_exact(bound.sum());
+        let copied = batches.iter().filter(|batch| !self.stays_in_place(batch.size));
+        let bytes: usize = copied.map(|batch| batch.size.bytes).sum();
+        request.out().reserve(bytes + batches.len() * produce::PARTITION_OVERHEAD);
         self.job = Some(Job { connection, request, batches, done: 0, compressing: None });
     }
 
@@ -86,7 +92,7 @@ impl Assembler {
         self.job.take_if(|job| job.connection == connection).map_or(Vec::new(), |job| job.batches)
     }
 
-    pub fn recycle(&mut self, buffer: Vec<u8>) {
+    pub fn recycle(&mut self, buffer: Buffer) {
         if (self.spare.capacity()..=KEPT_BUFFER).contains(&buffer.capacity()) {
             self.spare = buffer;
         }
@@ -94,7 +100,7 @@ impl Assembler {
 
     pub fn drop_spare_buffers(&mut self) {
         if self.job.is_none() {
-            (self.plain, self.spare, self.compressor) = (Vec::new(), Vec::new(), None);
+            (self.plain, self.spare, self.compressor) = Default::default();
         }
     }
 
@@ -104,7 +110,7 @@ impl Assembler {
         ring: &Ring,
         topics: &Topics,
         budget: &mut usize,
-    ) -> Option<(ConnectionId, Vec<u8>, Vec<Batch>)> {
+    ) -> Option<(ConnectionId, Buffer, Vec<Batch>)> {
         let mut job = self.job.take()?;
         while job.done < job.batches.len() {
             if *budget == 0 {
@@ -113,13 +119,18 @@ impl Assembler {
             }
             let spent = match job.compressing.take() {
                 None => self.begin_batch(&mut job, ring, topics),
-                Some(progress) => self.compress(&mut job, progress, *budget),
+                Some(progress) => self.compress(&mut job, progress, *budget, ring, topics),
             };
             *budget = budget.saturating_sub(spent);
         }
-        self.plain.clear();
-        self.plain.shrink_to(KEPT_BUFFER);
+        if self.plain.capacity() > KEPT_BUFFER {
+            self.plain = Buffer::default();
+        }
         Some((job.connection, job.request.finish(), job.batches))
+    }
+
+    fn stays_in_place(&self, batch: Backlog) -> bool {
+        self.in_place_from.is_some_and(|size| batch.bytes >= size * batch.records)
     }
 
     fn begin_batch(&mut self, job: &mut Job, ring: &Ring, topics: &Topics) -> usize {
@@ -130,61 +141,95 @@ impl Assembler {
             job.request.begin_topic(topics[partition.topic].name.as_bytes(), topic_id, count);
         }
         job.request.begin_partition(partition.index, size.bytes);
+        if let Some(next) = job.batches.get(job.done + 1) {
+            ring.prefetch(topics[next.partition].queue);
+        }
         let records = ring.stream(topics[partition].queue).take(size.records);
+        let mut gaps = Gaps::default();
+        let for_values = Some(&mut gaps).filter(|_| self.stays_in_place(size));
 
+        let start = job.request.out().len();
         let Some(compression) = self.compression else {
-            let start = job.request.out().len();
-            let header = Header::encode(records, job.request.out());
-            job.end_batch(header, None, start);
+            let header = Header::encode(records, for_values, job.request.out());
+            job.batches[job.done].gaps = gaps;
+            job.end_batch(header, None, start, ring, topics);
             return BATCH_COST + size.bytes;
         };
-        self.plain.clear();
-        let mut header = Header::encode(records, &mut self.plain);
+        self.plain.truncate(0);
+        self.plain.reserve(if for_values.is_some() { 0 } else { size.bytes });
+        let mut header = Header::encode(records, for_values, &mut self.plain);
         header.codec = Some(compression.codec);
         self.compressor = self.compressor.take().or_else(|| Compressor::new(compression));
-        let out = job.request.out();
-        let progress = Progress { header, start: out.len(), consumed: 0 };
-        match self.compressor.as_mut().and_then(|it| it.start(self.plain.len(), out)) {
+        let len = self.plain.len() + gaps.len();
+        let progress = Progress { header, start, gaps, consumed: 0 };
+        match self.compressor.as_mut().and_then(|it| it.start(len, job.request.out())) {
             Some(()) => job.compressing = Some(progress),
-            None => self.end_uncompressed(job, progress),
+            None => self.end_uncompressed(job, progress, ring, topics),
         }
         BATCH_COST
     }
 
-    fn compress(&mut self, job: &mut Job, mut progress: Progress, budget: usize) -> usize {
-        let rest = &self.plain[progress.consumed..];
+    fn compress(
+        &mut self,
+        job: &mut Job,
+        mut progress: Progress,
+        budget: usize,
+        ring: &Ring,
+        topics: &Topics,
+    ) -> usize {
+        let (from, total) = (progress.consumed, self.plain.len() + progress.gaps.len());
         // A sliver would compress badly, so the budget may be overdrawn by half.
-        let len = rest.len().min(budget.max(self.bytes_per_event() / 2));
-        let (out, is_last) = (job.request.out(), len == rest.len());
-        let written = self.compressor.as_mut().and_then(|it| it.write(&rest[..len], is_last, out));
-        progress.consumed += len;
-        if written.is_none() || out.len() - progress.start >= self.plain.len() {
-            self.end_uncompressed(job, progress);
-        } else if is_last {
-            job.end_batch(progress.header, Some(self.plain.len()), progress.start);
+        let to = total.min(from + budget.max(self.bytes_per_event() / 2));
+        let values = progress.gaps.values(job.records(ring, topics));
+        let (pieces, out) = (gaps::fill(&self.plain, values, from..to), job.request.out());
+        let written = self.compressor.as_mut().and_then(|it| it.write(pieces, to == total, out));
+        progress.consumed = to;
+        if written.is_none() || out.len() - progress.start >= total {
+            self.end_uncompressed(job, progress, ring, topics);
+        } else if to == total {
+            job.end_batch(progress.header, Some(total), progress.start, ring, topics);
         } else {
             job.compressing = Some(progress);
         }
-        len
+        to - from
     }
 
     /// Also what keeps a request within `max_request_size` when its records do not compress.
-    fn end_uncompressed(&self, job: &mut Job, mut progress: Progress) {
-        job.request.out().truncate(progress.start);
-        job.request.out().extend_from_slice(&self.plain);
-        progress.header.codec = None;
-        job.end_batch(progress.header, None, progress.start);
+    fn end_uncompressed(&self, job: &mut Job, progress: Progress, ring: &Ring, topics: &Topics) {
+        let Progress { mut header, start, mut gaps, .. } = progress;
+        job.request.out().truncate(start);
+        job.request.out().put(&self.plain);
+        gaps.shift(start as isize);
+        (job.batches[job.done].gaps, header.codec) = (gaps, None);
+        job.end_batch(header, None, start, ring, topics);
     }
 }
 
 impl Job {
+    /// From the first of the batch under way.
+    fn records<'a>(
+        &self,
+        ring: &'a Ring,
+        topics: &Topics,
+    ) -> impl Iterator<Item = Record<'a>> + use<'a> {
+        ring.records(topics[self.batches[self.done].partition].queue)
+    }
+
     /// Its records are in the request from `start` on. If compressed, they took `plain` bytes.
-    fn end_batch(&mut self, mut header: Header, plain: Option<usize>, start: usize) {
-        let (batch, sent) = (&mut self.batches[self.done], self.request.out().len() - start);
+    fn end_batch(
+        &mut self,
+        mut header: Header,
+        plain: Option<usize>,
+        start: usize,
+        ring: &Ring,
+        topics: &Topics,
+    ) {
+        let (records, batch) = (self.records(ring, topics), &mut self.batches[self.done]);
+        let sent = self.request.out().len() - start + batch.gaps.len();
         batch.encoded = (plain.unwrap_or(sent), sent);
         (header.sequence, batch.is_compressed) = (batch.sequence, header.codec.is_some());
         let topic = batch.partition.topic;
-        self.request.end_partition(&header);
+        self.request.end_partition(&header, &mut batch.gaps, records);
         self.done += 1;
         if self.batches.get(self.done).is_none_or(|next| next.partition.topic != topic) {
             self.request.end_topic();

@@ -132,7 +132,7 @@ impl Producer {
             Err(StageError::Full | StageError::NoSpace) if live > 0 => return Admission::NoRoom,
             Err(_) => return self.turn_down(record, run, Reason::TooLarge, &self.size_limit()),
         };
-        let size = self.ring.staged(&staged).size();
+        let size = staged.size();
         let queue = self.expect_record(topic, target);
         self.ring.commit(staged, queue);
         if run != 0 {

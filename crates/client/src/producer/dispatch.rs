@@ -9,6 +9,7 @@ use super::schedule::Phase;
 use super::topics::PartitionId;
 use crate::network::{Connection, ConnectionId, NodeId};
 use crate::wire::batch::Sequence;
+use crate::wire::gaps::Gaps;
 use crate::wire::{Uuid, produce};
 use crate::{Acks, Codec, Config, Level, Millis};
 
@@ -26,6 +27,8 @@ pub(super) struct Batch {
     pub is_compressed: bool,
     /// The bytes of its records, before and after compression.
     pub encoded: (usize, usize),
+    /// In the request.
+    pub gaps: Gaps,
 }
 
 /// The first records of a queue.
@@ -60,9 +63,12 @@ impl Producer {
                 self.ledger.stats.sent_bytes += batch.encoded.1 as u64;
             }
             let records = batches.iter().map(|batch| batch.size.records).sum();
-            self.pacer.charge(Backlog { records, bytes: bytes.len() }, now);
+            let missing = batches.iter().map(|batch| batch.gaps.len()).sum();
+            self.pacer.charge(Backlog { records, bytes: bytes.len() + missing }, now);
             let connection = self.network.connection_mut(id).expect("closing it ends the assembly");
-            connection.send(bytes, Request::Produce(batches), self.config.acks != Acks::None, now);
+            let (context, expects_answer) =
+                (Request::Produce(batches), self.config.acks != Acks::None);
+            connection.send_with_gaps(bytes, missing, context, expects_answer, now);
         }
     }
 
@@ -74,7 +80,7 @@ impl Producer {
             self.stop_compressing(connection.node);
         }
         let mut batches = self.take_batches(connection.node, now);
-        batches.sort_by_cached_key(|batch| batch.partition);
+        batches.sort_unstable_by_key(|batch| batch.partition);
         if batches.iter().any(|batch| batch.topic_id == 0) {
             version = version.min(produce::FIRST_WITH_TOPIC_IDS - 1);
         }
@@ -103,7 +109,7 @@ impl Producer {
             let connection = self.network.node(node)?.connection.as_ref()?;
             let version = connection.versions()?.produce;
             // Batches held back from a slow broker can follow a new leader without any doubt.
-            let has_room = connection.unsent().is_empty()
+            let has_room = connection.unsent().is_none()
                 && connection.in_flight() < MAX_IN_FLIGHT
                 && !connection.is_authenticating()
                 && !connection.is_slow(now)
@@ -154,6 +160,7 @@ impl Producer {
                 sequence,
                 is_compressed: false,
                 encoded: (0, 0),
+                gaps: Gaps::default(),
             });
         }
         self.schedule.ready.insert(node, ready);

@@ -32,6 +32,12 @@ pub(super) struct Progress {
 }
 
 impl Producer {
+    /// Whether a record of this size is taken whatever its queue.
+    #[inline]
+    pub(super) fn has_room_for_all(&self, size: usize) -> bool {
+        self.ring.live().bytes + size <= self.ring.capacity() / 2
+    }
+
     /// Whether a record may join its partition's queue, or with `None` its topic's.
     #[inline]
     pub(super) fn check_share(
@@ -41,7 +47,7 @@ impl Producer {
         size: usize,
         now: Millis,
     ) -> Result<(), Cause> {
-        if self.ring.live().bytes + size <= self.ring.capacity() / 2 {
+        if self.has_room_for_all(size) {
             return Ok(());
         }
         let topic = &self.topics[topic];

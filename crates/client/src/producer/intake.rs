@@ -1,17 +1,20 @@
 //! The way in for new records. Nothing here allocates, except for a topic name's first record and
 //! for records that are awaited.
 
-use ngx_kafka_store::{Backlog, Content, Envelope, RECORD_OVERHEAD, StageError, flag, measure};
+use ngx_kafka_store::{
+    Backlog, Content, Envelope, QueueId, RECORD_OVERHEAD, StageError, flag, measure,
+};
 
 use super::offer::{check_topic_name, check_variable_name};
-use super::{Offer, Placement, Producer, Sender, Topic};
+use super::routing::Wish;
+use super::{Offer, Placement, Producer, Sender, Topic, TopicId};
 use crate::report::Excerpt;
 use crate::{Cause, Millis, Reason};
 
 impl Producer {
     /// Renders a record into the ring and returns its serial number. A refusal has been counted,
     /// and will be logged if the sender is absent.
-    #[inline]
+    #[inline(always)]
     pub fn offer(
         &mut self,
         offer: &Offer,
@@ -29,7 +32,12 @@ impl Producer {
             Topic::Variable(name) => (name, self.topics.find(name), check_variable_name(name)),
         };
         if let Err(rule) = check {
-            return self.refuse(offer, Reason::InvalidTopic, Cause::BadName(rule));
+            return self.refuse(
+                offer.topic,
+                offer.sender,
+                Reason::InvalidTopic,
+                Cause::BadName(rule),
+            );
         }
         let is_trusted = !matches!(offer.topic, Topic::Variable(_));
         flags |= u8::from(is_trusted) * flag::TRUSTED;
@@ -42,7 +50,7 @@ impl Producer {
             }
             Placement::Invalid(text) => {
                 let cause = Cause::BadPartition(Excerpt::of(text));
-                return self.refuse(offer, Reason::InvalidTopic, cause);
+                return self.refuse(offer.topic, offer.sender, Reason::InvalidTopic, cause);
             }
         };
 
@@ -52,16 +60,26 @@ impl Producer {
         let staged = match self.ring.stage(&envelope, content, self.max_record) {
             Ok(staged) => staged,
             Err(StageError::Full) => {
-                return self.refuse(offer, Reason::BufferFull, Cause::BufferFull);
+                return self.refuse(
+                    offer.topic,
+                    offer.sender,
+                    Reason::BufferFull,
+                    Cause::BufferFull,
+                );
             }
             Err(StageError::NoSpace)
-                if measure(&envelope, content, &mut self.scales)
+                if measure(name, content, &mut self.scales)
                     .is_some_and(|size| size <= self.max_record()) =>
             {
-                return self.refuse(offer, Reason::BufferFull, Cause::BufferFull);
+                return self.refuse(
+                    offer.topic,
+                    offer.sender,
+                    Reason::BufferFull,
+                    Cause::BufferFull,
+                );
             }
             Err(_) => {
-                return self.refuse(offer, Reason::TooLarge, self.size_limit());
+                return self.refuse(offer.topic, offer.sender, Reason::TooLarge, self.size_limit());
             }
         };
         let topic = match offer.topic {
@@ -72,24 +90,29 @@ impl Producer {
         };
         let Some(topic) = topic else {
             return self.refuse(
-                offer,
+                offer.topic,
+                offer.sender,
                 Reason::BufferFull,
                 Cause::TooManyTopics(self.config.max_topics),
             );
         };
 
-        let record = self.ring.staged(&staged);
-        let (size, wish) = (record.size(), self.wish(&record));
-        let target = self.route_new(topic, wish, now);
-        if let Err(cause) = self.check_share(topic, target, size, now) {
-            self.topics[topic].sticky.leave();
-            return self.refuse(offer, Reason::BufferFull, cause);
-        }
-        let serial = self.ring.next_serial();
-        let queue = self.expect_record(topic, target);
-        self.ring.commit(staged, queue);
+        let key = if partition.is_none() { self.ring.staged(&staged).key() } else { None };
+        let wish = Wish::of(partition, flags & flag::HASHED != 0, key, self.config.partitioner);
+        let (size, serial) = (staged.size(), self.ring.next_serial());
+        let has_room = self.has_room_for_all(size);
         let state = &mut self.topics[topic];
         (state.used_at, state.is_trusted) = (now, state.is_trusted | is_trusted);
+        let queue = match state.forming_queue(wish, &self.ring, self.schedule.round(), now) {
+            Some(queue) if has_room => queue,
+            _ => match self.find_queue(topic, wish, size, now) {
+                Ok(queue) => queue,
+                Err(cause) => {
+                    return self.refuse(offer.topic, offer.sender, Reason::BufferFull, cause);
+                }
+            },
+        };
+        self.ring.commit(staged, queue);
         let linger =
             if flags & flag::AWAITED != 0 || self.draining { 0 } else { self.config.linger };
         self.schedule.add_to_round(size, linger, now, &mut self.wake);
@@ -113,6 +136,20 @@ impl Producer {
             }
         }
         Ok(first)
+    }
+
+    #[inline(never)]
+    fn find_queue(
+        &mut self,
+        topic: TopicId,
+        wish: Wish,
+        size: usize,
+        now: Millis,
+    ) -> Result<QueueId, Cause> {
+        let target = self.route_new(topic, wish, now);
+        self.check_share(topic, target, size, now)
+            .inspect_err(|_| self.topics[topic].sticky.leave())?;
+        Ok(self.expect_record(topic, target))
     }
 
     /// One of `count` records has been refused and counted. Returns the reason for them all.
@@ -159,25 +196,25 @@ impl Producer {
     }
 
     #[cold]
-    fn refuse(&mut self, offer: &Offer, reason: Reason, cause: Cause) -> Result<u64, Reason> {
-        let would_spool = !matches!(offer.sender, Sender::Awaiting(_));
+    fn refuse(
+        &mut self,
+        topic: Topic,
+        sender: Sender,
+        reason: Reason,
+        cause: Cause,
+    ) -> Result<u64, Reason> {
+        let would_spool = !matches!(sender, Sender::Awaiting(_));
         let (reason, cause) = match cause {
             Cause::BufferFull | Cause::ShareFull if would_spool && self.overflow.is_spool_full => {
                 (Reason::SpoolFull, Cause::SpoolFull)
             }
             cause => (reason, cause),
         };
-        let name = match offer.topic {
+        let name = match topic {
             Topic::Literal(id) => self.topics[id].name.as_bytes(),
             Topic::Given(name) | Topic::Variable(name) => name,
         };
-        self.ledger.count_failure(
-            name,
-            offer.sender != Sender::Absent,
-            reason,
-            &cause,
-            &mut self.wake,
-        );
+        self.ledger.count_failure(name, sender != Sender::Absent, reason, &cause, &mut self.wake);
         Err(reason)
     }
 }

@@ -1,15 +1,20 @@
 //! The producer's side of its connections: bytes in and out, and what their loss means.
 
-use std::collections::BTreeMap;
+use std::cell::LazyCell;
 use std::rc::Rc;
+
+use foldhash::HashMap;
 
 use super::Producer;
 use super::dispatch::Batch;
 use super::refresh::Query;
 use super::topics::PartitionId;
 use crate::network::{Answer, Connection, Fault, News, Versions};
-use crate::wire::{self, Api, produce};
+use crate::wire::{self, Api, gaps, produce};
 use crate::{Breakdown, Cause, ConnectionId, Event, Millis};
+
+/// As many as one system call takes.
+const MAX_PIECES: usize = 1024;
 
 /// What a request is for.
 pub(super) enum Request {
@@ -47,6 +52,17 @@ impl Producer {
             Some(News::Released) => self.cancel_assembly(id, now),
             Some(News::Failed(fault)) => self.fail_connection(id, fault, now),
         }
+    }
+
+    pub(super) fn unsent_pieces(&self, id: ConnectionId) -> Vec<&[u8]> {
+        let Some(unsent) = self.network.connection(id).and_then(Connection::unsent) else {
+            return Vec::new();
+        };
+        let batches = unsent.context.map_or(&[][..], Request::batches);
+        let values = batches.iter().filter(|batch| batch.gaps.len() > 0).flat_map(|batch| {
+            batch.gaps.values(self.ring.records(self.topics[batch.partition].queue))
+        });
+        gaps::fill(unsent.bytes, values, unsent.written..usize::MAX).take(MAX_PIECES).collect()
     }
 
     /// Gives up on connections whose time is over, and works around those that are slow.
@@ -134,26 +150,31 @@ impl Producer {
         if has_moves {
             self.network.add_brokers(response.leaders);
         }
-        let topics = batches.chunk_by(|a, b| a.partition.topic == b.partition.topic);
-        let by_id: BTreeMap<_, _> =
-            topics.map(|it| (it[0].topic_id, it[0].partition.topic)).collect();
+        let by_id = LazyCell::new(|| -> HashMap<_, _> {
+            let topics = batches.chunk_by(|a, b| a.partition.topic == b.partition.topic);
+            topics.map(|it| (it[0].topic_id, it[0].partition.topic)).collect()
+        });
+        // Answers often keep the request's order.
         let mut next = 0;
         for answers in response.topics {
             let topic = if version >= produce::FIRST_WITH_TOPIC_IDS {
-                by_id.get(&answers.id).copied()
+                let guess = batches.get(next).filter(|it| it.topic_id == answers.id);
+                guess.map(|it| it.partition.topic).or_else(|| by_id.get(&answers.id).copied())
             } else {
                 self.topics.find(answers.name)
             };
             let Some(topic) = topic else { continue };
             for answer in answers.partitions {
                 let wanted = PartitionId { topic, index: answer.index as u32 };
-                // Answers often keep the request's order.
                 let guess = Some(next)
                     .filter(|&at| batches.get(at).is_some_and(|it| it.partition == wanted));
                 let search = || batches.binary_search_by_key(&wanted, |it| it.partition).ok();
                 if let Some(at) = guess.or_else(search)
                     && !std::mem::replace(&mut is_answered[at], true)
                 {
+                    if let Some(later) = batches.get(at + 2) {
+                        self.ring.prefetch_headers(self.topics[later.partition].queue);
+                    }
                     self.settle(&batches[at], &answer, id.node, now);
                     next = at + 1;
                 }

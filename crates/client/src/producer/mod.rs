@@ -43,7 +43,7 @@ mod withdrawal;
 use fastrand::Rng;
 use ngx_kafka_store::{Backlog, Ring};
 
-use crate::network::{Connection, Network};
+use crate::network::Network;
 use crate::report::{Notices, Outage};
 use crate::wake::Wake;
 use crate::{Acks, Action, Cause, Client, Config, ConnectionId, Event, Millis, Notice, Reason};
@@ -103,7 +103,7 @@ impl Producer {
             topics: Default::default(),
             network: Network::new(&config, seed),
             schedule: schedule::Schedule::new(config.batch_size, ring.capacity() / 4),
-            assembler: assembly::Assembler::new(config.compression),
+            assembler: assembly::Assembler::new(&config),
             identity: identity::Identity::new(&config),
             refresh: Default::default(),
             fairness: Default::default(),
@@ -274,7 +274,7 @@ impl Client for Producer {
         self.network.poll_action()
     }
 
-    fn unsent(&self, connection: ConnectionId) -> &[u8] {
-        self.network.connection(connection).map_or(&[], Connection::unsent)
+    fn unsent(&self, connection: ConnectionId) -> Vec<&[u8]> {
+        self.unsent_pieces(connection)
     }
 }

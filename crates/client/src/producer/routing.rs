@@ -1,9 +1,9 @@
 //! Gives each record its partition. Once it has one it keeps it, which is what keeps order.
 
-use ngx_kafka_store::{QueueId, Record, flag};
+use ngx_kafka_store::{QueueId, Record, Ring, flag};
 
 use super::schedule::Phase;
-use super::topics::PartitionId;
+use super::topics::{PartitionId, TopicState};
 use super::{Producer, TopicId};
 use crate::report::Cause;
 use crate::{Millis, Partitioner, Reason};
@@ -46,9 +46,40 @@ impl Sticky {
     }
 }
 
+impl TopicState {
+    /// The queue of a new record that only joins others in its partition, as most do.
+    #[inline(always)]
+    pub fn forming_queue(
+        &self,
+        wish: Wish,
+        ring: &Ring,
+        round: u64,
+        now: Millis,
+    ) -> Option<QueueId> {
+        let is_empty = |queue| ring.backlog(queue).records == 0;
+        let index = self.partition_for(wish, round).filter(|_| self.is_known(now))?;
+        Some(self.queues[index as usize]).filter(|&it| is_empty(self.unassigned) && !is_empty(it))
+    }
+
+    #[inline(always)]
+    fn is_known(&self, now: Millis) -> bool {
+        self.partition_count > 0 && !self.freshness.has_lapsed(now)
+    }
+
+    /// `None` if there is no such partition, or one is still to be chosen.
+    #[inline(always)]
+    fn partition_for(&self, wish: Wish, round: u64) -> Option<u32> {
+        let index = match wish {
+            Wish::KeyHash(hash) => return hash.checked_rem(self.partition_count),
+            Wish::Partition(index) => index,
+            Wish::Any => self.sticky.index.filter(|_| self.sticky.round == Some(round))?,
+        };
+        (index < self.partition_count).then_some(index)
+    }
+}
+
 impl Producer {
-    #[inline]
-    pub(super) fn wish(&self, record: &Record) -> Wish {
+    fn wish(&self, record: &Record) -> Wish {
         Wish::of(
             record.partition(),
             record.has(flag::HASHED),
@@ -146,21 +177,12 @@ impl Producer {
     #[inline(always)]
     fn route(&mut self, topic: TopicId, wish: Wish, now: Millis) -> Option<u32> {
         let state = &self.topics[topic];
-        let count = state.partition_count;
-        if count == 0 || state.freshness.has_lapsed(now) {
+        if !state.is_known(now) {
             return None;
         }
-        match wish {
-            Wish::Partition(index) => (index < count).then_some(index),
-            Wish::KeyHash(hash) => Some(hash % count),
-            Wish::Any => match state.sticky {
-                Sticky { index: Some(index), round: Some(round), .. }
-                    if round == self.schedule.round() && index < count =>
-                {
-                    Some(index)
-                }
-                _ => Some(self.move_sticky(topic, now)),
-            },
+        match (state.partition_for(wish, self.schedule.round()), wish) {
+            (None, Wish::Any) => Some(self.move_sticky(topic, now)),
+            (index, _) => index,
         }
     }
 

@@ -120,6 +120,8 @@ impl Producer {
             schedule.round += 1;
             (schedule.round_bytes, schedule.round_end) = (0, Millis::MAX);
             schedule.due_serial = self.ring.next_serial();
+            // In the order of a request, and of their state in memory.
+            schedule.lingering.sort_unstable_by(|a, b| b.cmp(a));
             // Emptied in place, to keep its capacity. All are due, so none comes back.
             while let Some(id) = self.schedule.lingering.pop() {
                 self.schedule_partition(id, now);
@@ -160,7 +162,9 @@ impl Producer {
             partition.attempts = Default::default();
             return self.topics.set_failures(id, 0);
         };
-        if oldest.serial() >= self.schedule.due_serial {
+        // Just after a round all are due, and the record need not be fetched to tell.
+        let due_serial = self.schedule.due_serial;
+        if due_serial < self.ring.next_serial() && oldest.serial() >= due_serial {
             partition.phase = Phase::Lingering;
             return self.schedule.linger(id);
         }

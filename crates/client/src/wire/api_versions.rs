@@ -1,9 +1,9 @@
 //! ApiVersions: the first request on every connection.
 
-use super::{Api, Array, Decode, ErrorCode, Malformed, Reader, Writer};
+use super::{Api, Array, Buffer, Decode, ErrorCode, Malformed, Reader, Writer};
 
-pub fn request(version: i16, client_id: &str) -> Vec<u8> {
-    let mut writer = Writer::new(Vec::new(), Api::ApiVersions, version, client_id);
+pub fn request(version: i16, client_id: &str) -> Buffer {
+    let mut writer = Writer::new(Buffer::default(), Api::ApiVersions, version, client_id);
     if version >= 3 {
         writer.string(b"ngx-kafka").string(env!("CARGO_PKG_VERSION").as_bytes()).no_tags();
     }

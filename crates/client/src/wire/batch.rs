@@ -5,7 +5,8 @@
 
 use ngx_kafka_store::Record;
 
-use super::record;
+use super::gaps::{self, Gaps};
+use super::{Buffer, record};
 use crate::Codec;
 
 pub const HEADER_LEN: usize = 61;
@@ -30,27 +31,47 @@ pub(crate) struct Header {
 }
 
 impl Header {
-    /// Appends `records` to `out` and returns a header that describes them.
+    /// Appends `records` to `out` and returns a header that describes them. With `gaps`, their values
+    /// are left out.
     #[inline(never)]
-    pub fn encode<'a>(records: impl Iterator<Item = Record<'a>>, out: &mut Vec<u8>) -> Self {
+    pub fn encode<'a>(
+        records: impl Iterator<Item = Record<'a>>,
+        mut gaps: Option<&mut Gaps>,
+        out: &mut Buffer,
+    ) -> Self {
         let (mut count, mut first_timestamp, mut max_timestamp) = (0, 0, i64::MIN);
         for record in records {
             if count == 0 {
                 first_timestamp = record.timestamp();
             }
             max_timestamp = max_timestamp.max(record.timestamp());
-            record::put(record, record.timestamp().wrapping_sub(first_timestamp), count, out);
+            let time_delta = record.timestamp().wrapping_sub(first_timestamp);
+            if gaps.is_none()
+                && let Some(len) =
+                    record::put_common(record, time_delta, count, out.room(record.size()))
+            {
+                out.advance(len);
+            } else {
+                record::put(record, time_delta, count, gaps.as_deref_mut(), out);
+            }
             count += 1;
         }
         Self { count: count as i32, first_timestamp, max_timestamp, codec: None, sequence: None }
     }
 
-    /// Fills in the first [`HEADER_LEN`] bytes of `batch`, whose records follow them.
-    pub fn seal(&self, batch: &mut [u8]) {
+    /// Fills in the [`HEADER_LEN`] bytes at `start`. The rest of `bytes` is the batch's records, with
+    /// `gaps` for their values.
+    pub fn seal<'a>(
+        &self,
+        bytes: &mut [u8],
+        start: usize,
+        gaps: &Gaps,
+        records: impl Iterator<Item = Record<'a>>,
+    ) {
         let none = Sequence { producer_id: -1, epoch: -1, first: -1 };
         let sequence = self.sequence.unwrap_or(none);
-        let len = batch.len() as i32 - 12;
-        let mut rest = &mut batch[..HEADER_LEN];
+        let len = (bytes.len() - start + gaps.len()) as i32 - 12;
+        let mut rest = &mut bytes[start..][..HEADER_LEN];
         let mut put = |field: &[u8]| {
             let (place, after) = std::mem::take(&mut rest).split_at_mut(field.len());
             place.copy_from_slice(field);
@@ -69,8 +90,13 @@ impl Header {
         put(&sequence.epoch.to_be_bytes());
         put(&sequence.first.to_be_bytes());
         put(&self.count.to_be_bytes());
-        let checksum = crc32c::crc32c(&batch[ATTRIBUTES..]);
-        batch[ATTRIBUTES - 4..ATTRIBUTES].copy_from_slice(&checksum.to_be_bytes());
+        let covered = start + ATTRIBUTES;
+        let checksum = match gaps.len() {
+            0 => crc32c::crc32c(&bytes[covered..]),
+            _ => gaps::fill(bytes, gaps.values(records), covered..usize::MAX)
+                .fold(0, crc32c::crc32c_append),
+        };
+        bytes[covered - 4..covered].copy_from_slice(&checksum.to_be_bytes());
     }
 }
 

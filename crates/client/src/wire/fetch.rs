@@ -1,6 +1,6 @@
 //! Fetch, for one partition and without a session.
 
-use super::{Api, Array, Bytes, Decode, ErrorCode, Malformed, Reader, Writer};
+use super::{Api, Array, Buffer, Bytes, Decode, ErrorCode, Malformed, Reader, Writer};
 
 /// A broker exceeds this only to send a first batch whole.
 const MAX_BYTES: i32 = 10 * 1024 * 1024;
@@ -15,14 +15,8 @@ pub struct Source {
 }
 
 /// The broker answers at once, with whatever there is. `rack` is at most 255 bytes.
-pub fn request(
-    version: i16,
-    client_id: &str,
-    source: &Source,
-    offset: i64,
-    rack: &[u8],
-) -> Vec<u8> {
-    let mut writer = Writer::new(Vec::new(), Api::Fetch, version, client_id);
+pub fn request(version: i16, client_id: &str, source: &Source, offset: i64, rack: &[u8]) -> Buffer {
+    let mut writer = Writer::new(Buffer::default(), Api::Fetch, version, client_id);
     let (not_a_replica, max_wait, min_bytes) = (-1, 0, 0);
     writer
         .i32(not_a_replica)

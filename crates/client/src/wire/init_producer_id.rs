@@ -1,9 +1,9 @@
 //! InitProducerId, without transactions: any broker answers it, always with a new id.
 
-use super::{Api, Decode, ErrorCode, Malformed, Reader, Writer};
+use super::{Api, Buffer, Decode, ErrorCode, Malformed, Reader, Writer};
 
-pub fn request(version: i16, client_id: &str) -> Vec<u8> {
-    let mut writer = Writer::new(Vec::new(), Api::InitProducerId, version, client_id);
+pub fn request(version: i16, client_id: &str) -> Buffer {
+    let mut writer = Writer::new(Buffer::default(), Api::InitProducerId, version, client_id);
     // No transactional id, and a transaction timeout that therefore means nothing.
     writer.null_string().i32(i32::MAX);
     if version >= 3 {

@@ -1,11 +1,11 @@
 //! ListOffsets, for one partition.
 
 use super::fetch::{FirstPartition, Source};
-use super::{Api, Array, Decode, ErrorCode, Malformed, Reader, Writer};
+use super::{Api, Array, Buffer, Decode, ErrorCode, Malformed, Reader, Writer};
 
 /// `timestamp` may also be -1 for the end, -2 for the start, or -3 for the latest timestamp.
-pub fn request(version: i16, client_id: &str, source: &Source, timestamp: i64) -> Vec<u8> {
-    let mut writer = Writer::new(Vec::new(), Api::ListOffsets, version, client_id);
+pub fn request(version: i16, client_id: &str, source: &Source, timestamp: i64) -> Buffer {
+    let mut writer = Writer::new(Buffer::default(), Api::ListOffsets, version, client_id);
     writer.i32(-1); // not a replica
     if version >= 2 {
         writer.bool(source.only_committed);

@@ -1,9 +1,9 @@
 //! Metadata: the brokers, and the leaders of a topic's partitions.
 
-use super::{Api, Array, Decode, ErrorCode, Malformed, Reader, Uuid, Writer};
+use super::{Api, Array, Buffer, Decode, ErrorCode, Malformed, Reader, Uuid, Writer};
 
-pub fn request(version: i16, client_id: &str, topics: &[&[u8]], may_create: bool) -> Vec<u8> {
-    let mut writer = Writer::new(Vec::new(), Api::Metadata, version, client_id);
+pub fn request(version: i16, client_id: &str, topics: &[&[u8]], may_create: bool) -> Buffer {
+    let mut writer = Writer::new(Buffer::default(), Api::Metadata, version, client_id);
     if version < 4 && !may_create {
         // These versions create any topic that is named, so ask for all of them.
         writer.null_array();

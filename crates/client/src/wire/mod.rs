@@ -4,8 +4,10 @@
 
 pub mod api_versions;
 pub mod batch;
+mod buffer;
 mod error_code;
 pub mod fetch;
+pub(crate) mod gaps;
 pub mod init_producer_id;
 pub mod list_offsets;
 pub mod metadata;
@@ -17,6 +19,7 @@ mod writer;
 
 use std::ops::RangeInclusive;
 
+pub use buffer::Buffer;
 pub use error_code::ErrorCode;
 pub use reader::{Array, Bytes, Decode, Malformed, Reader};
 pub(crate) use writer::Writer;
@@ -77,8 +80,9 @@ pub fn decode<'a, T: Decode<'a>>(api: Api, version: i16, bytes: &'a [u8]) -> Res
 }
 
 /// Fills in the length and the correlation id of an encoded request, and returns its version.
-pub fn seal(request: &mut [u8], correlation_id: i32) -> i16 {
-    let len = request.len() as i32 - 4;
+/// `len` includes its gaps.
+pub fn seal(request: &mut [u8], len: usize, correlation_id: i32) -> i16 {
+    let len = len as i32 - 4;
     request[..4].copy_from_slice(&len.to_be_bytes());
     request[8..12].copy_from_slice(&correlation_id.to_be_bytes());
     i16::from_be_bytes([request[6], request[7]])

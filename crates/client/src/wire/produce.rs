@@ -1,7 +1,10 @@
 //! Produce: one batch for each of some partitions.
 
+use ngx_kafka_store::Record;
+
+use super::gaps::Gaps;
 use super::metadata::{Broker, Leader};
-use super::{Api, Array, Decode, ErrorCode, Malformed, Reader, Uuid, Writer, batch};
+use super::{Api, Array, Buffer, Decode, ErrorCode, Malformed, Reader, Uuid, Writer, batch};
 use crate::Config;
 
 /// From this version on, topics go by id instead of by name.
@@ -22,7 +25,7 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    pub fn new(buffer: Vec<u8>, version: i16, config: &Config, topics: usize) -> Self {
+    pub fn new(buffer: Buffer, version: i16, config: &Config, topics: usize) -> Self {
         let mut writer = Writer::new(buffer, Api::Produce, version, &config.client_id);
         let timeout = config.replication_timeout.unwrap_or(config.request_timeout);
         let timeout = timeout.try_into().unwrap_or(i32::MAX);
@@ -47,18 +50,25 @@ impl Request {
     }
 
     /// Where the batch's records are appended.
-    pub fn out(&mut self) -> &mut Vec<u8> {
+    pub fn out(&mut self) -> &mut Buffer {
         &mut self.writer.bytes
     }
 
-    pub fn end_partition(&mut self, header: &batch::Header) {
+    /// `records` fill the batch's `gaps`.
+    pub fn end_partition<'a>(
+        &mut self,
+        header: &batch::Header,
+        gaps: &mut Gaps,
+        records: impl Iterator<Item = Record<'a>>,
+    ) {
         let end = self.writer.bytes.len();
-        header.seal(&mut self.writer.bytes[self.batch_at..]);
-        let bytes = &mut self.writer.count(end - self.batch_at).bytes;
+        header.seal(&mut self.writer.bytes, self.batch_at, gaps, records);
+        let bytes = &mut self.writer.count(end - self.batch_at + gaps.len()).bytes;
         let (mut length, width) = ([0; 5], bytes.len() - end);
         length[..width].copy_from_slice(&bytes[end..]);
         bytes.truncate(end);
-        bytes.splice(self.length_at..self.batch_at, length[..width].iter().copied());
+        bytes.replace(self.length_at..self.batch_at, &length[..width]);
+        gaps.shift(bytes.len() as isize - end as isize);
         self.writer.no_tags();
     }
 
@@ -66,7 +76,7 @@ impl Request {
         self.writer.no_tags();
     }
 
-    pub fn finish(mut self) -> Vec<u8> {
+    pub fn finish(mut self) -> Buffer {
         self.writer.no_tags();
         self.writer.bytes
     }

@@ -2,25 +2,25 @@
 
 use ngx_kafka_store::Record;
 
+use super::Buffer;
+use super::gaps::Gaps;
 use super::writer::{put_varint, varint_len};
 
 const ATTRIBUTES: u8 = 0;
+/// Lengths below this take two bytes, and deltas below that three.
+const SHORT: usize = 1 << 13;
+const NEAR: u64 = 1 << 20;
 
-#[inline(always)]
-pub(super) fn put(record: Record, time_delta: i64, offset_delta: u32, out: &mut Vec<u8>) {
-    let deltas = [zigzag(time_delta), 2 * u64::from(offset_delta)];
-    let is_short = deltas[0] | deltas[1] | (2 * record.size() as u64) < Short::LIMIT;
-    match record.value() {
-        Some(value) if is_short && record.header_count() == 0 => match record.key() {
-            None => put_common(None, value, deltas, out),
-            key => put_common(key, value, deltas, out),
-        },
-        _ => put_any(record, deltas, out),
-    }
-}
-
+/// With `gaps`, its value is left out.
 #[inline(never)]
-fn put_any(record: Record, deltas: [u64; 2], out: &mut Vec<u8>) {
+pub(super) fn put(
+    record: Record,
+    time_delta: i64,
+    offset_delta: u32,
+    gaps: Option<&mut Gaps>,
+    out: &mut Buffer,
+) {
+    let deltas = [zigzag(time_delta), zigzag(offset_delta.into())];
     let header_count = zigzag(record.header_count().into());
     let bytes_len = |bytes| varint_len(length(bytes)) + bytes.map_or(0, <[u8]>::len);
     let mut len = 1 + varint_len(deltas[0]) + varint_len(deltas[1]);
@@ -30,10 +30,15 @@ fn put_any(record: Record, deltas: [u64; 2], out: &mut Vec<u8>) {
     }
 
     put_varint(out, zigzag(len as i64));
-    out.push(ATTRIBUTES);
+    out.put(&[ATTRIBUTES]);
     deltas.into_iter().for_each(|delta| put_varint(out, delta));
     put_bytes(out, record.key());
-    put_bytes(out, record.value());
+    put_varint(out, length(record.value()));
+    let value = record.value().unwrap_or_default();
+    match gaps {
+        Some(gaps) => gaps.add(out.len(), value.len()),
+        None => out.put(value),
+    }
     put_varint(out, header_count);
     for (name, value) in record.headers() {
         put_bytes(out, Some(name));
@@ -41,60 +46,77 @@ fn put_any(record: Record, deltas: [u64; 2], out: &mut Vec<u8>) {
     }
 }
 
-/// As [`put_any`], for a record without headers whose numbers are all [`Short`].
+/// As [`put`], faster, and only for the commonest records: short, with a value and no headers.
+/// Returns the length. `room` is at least [`Record::size`], and all of that may be scribbled on.
 #[inline(always)]
-fn put_common(key: Option<&[u8]>, value: &[u8], deltas: [u64; 2], out: &mut Vec<u8>) {
-    let (time, offset) = (Short::of(deltas[0]), Short::of(deltas[1]));
-    let (key_len, value_len) = (Short::of(length(key)), Short::of(length(Some(value))));
-    let len = 1 + time.len + offset.len + key_len.len + value_len.len + 1;
-    let len = Short::of(2 * (len + key.map_or(0, <[u8]>::len) + value.len()) as u64);
-    let attributes = Short::of(ATTRIBUTES.into());
-    if let Some(key @ [_, ..]) = key {
-        Short::put([len, attributes, time, offset, key_len], out);
-        out.extend_from_slice(key);
-        Short::put([value_len], out);
-    } else {
-        Short::put([len, attributes, time, offset, key_len, value_len], out);
+pub(super) fn put_common(
+    record: Record,
+    time_delta: i64,
+    offset_delta: u32,
+    room: &mut [u8],
+) -> Option<usize> {
+    let is_near = time_delta as u64 | u64::from(offset_delta) < NEAR;
+    let is_short = record.size() < SHORT && record.header_count() == 0;
+    let (key, value) = record.key_and_value();
+    let value = value.filter(|_| is_near && is_short)?;
+    let (time, offset) = (Varint::of(2 * time_delta as u32), Varint::of(2 * offset_delta));
+    let (key_len, key) = (Varint::of_short(length(key) as u32), key.unwrap_or_default());
+    let value_len = Varint::of_short(2 * value.len() as u32);
+    let len = 1 + time.len + offset.len + key_len.len + key.len() + value_len.len + value.len() + 1;
+
+    let (len, attributes) = (Varint::of_short(2 * len as u32), Varint::of(ATTRIBUTES.into()));
+    let mut at = Varint::put([len, attributes, time, offset, key_len], room)?;
+    if !key.is_empty() {
+        room.get_mut(at..at + key.len())?.copy_from_slice(key);
     }
-    out.extend_from_slice(value);
-    out.push(0);
+    at += key.len();
+    at += Varint::put([value_len], room.get_mut(at..)?)?;
+    let (header_count, place) = room.get_mut(at..=at + value.len())?.split_last_mut()?;
+    *header_count = 0;
+    place.copy_from_slice(value);
+    Some(at + value.len() + 1)
 }
 
-/// A varint that fits in a word, and so is written by one store.
+/// Of up to three bytes, and written by one store.
 #[derive(Clone, Copy)]
-struct Short {
+struct Varint {
     word: u32,
     len: usize,
 }
 
-impl Short {
-    const LIMIT: u64 = 1 << 28;
-
+impl Varint {
     #[inline(always)]
-    fn of(value: u64) -> Self {
-        // Adding the bits above a byte's seven to themselves moves them up by one.
-        let spread =
-            |word: u32, byte: u32| (word + (word & !0 << (8 * byte + 7))) | 0x80 << (8 * byte);
-        let word = value as u32;
+    fn of(value: u32) -> Self {
         match value {
-            ..0x80 => Self { word, len: 1 },
-            0x80..0x4000 => Self { word: spread(word, 0), len: 2 },
-            0x4000..0x20_0000 => Self { word: spread(spread(word, 0), 1), len: 3 },
-            _ => Self { word: spread(spread(spread(word, 0), 1), 2), len: 4 },
+            ..0x4000 => Self::of_short(value),
+            _ => Self { word: Self::spread(Self::spread(value, 0), 1), len: 3 },
         }
     }
 
-    /// With one check of the capacity for them all.
+    /// Of up to two bytes.
     #[inline(always)]
-    fn put<const N: usize>(all: [Self; N], out: &mut Vec<u8>) {
-        let (start, mut len) = (out.len(), 0);
-        out.extend_from_slice(&[0; 32]);
-        let room = &mut out[start..][..32];
-        for short in all {
-            room[len..len + 4].copy_from_slice(&short.word.to_le_bytes());
-            len += short.len;
+    fn of_short(value: u32) -> Self {
+        match value {
+            ..0x80 => Self { word: value, len: 1 },
+            _ => Self { word: Self::spread(value, 0), len: 2 },
         }
-        out.truncate(start + len);
+    }
+
+    /// Adding the bits above a byte's seven to themselves moves them up by one.
+    #[inline(always)]
+    fn spread(word: u32, byte: u32) -> u32 {
+        (word + (word & !0 << (8 * byte + 7))) | 0x80 << (8 * byte)
+    }
+
+    /// With one check of the room for them all.
+    #[inline(always)]
+    fn put<const N: usize>(all: [Self; N], room: &mut [u8]) -> Option<usize> {
+        let (room, mut len) = (room.first_chunk_mut::<16>()?, 0);
+        for varint in all {
+            room[len..len + 4].copy_from_slice(&varint.word.to_le_bytes());
+            len += varint.len;
+        }
+        Some(len)
     }
 }
 
@@ -105,9 +127,9 @@ fn length(bytes: Option<&[u8]>) -> u64 {
 }
 
 #[inline(always)]
-fn put_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
+fn put_bytes(out: &mut Buffer, bytes: Option<&[u8]>) {
     put_varint(out, length(bytes));
-    out.extend_from_slice(bytes.unwrap_or_default());
+    out.put(bytes.unwrap_or_default());
 }
 
 #[inline(always)]
@@ -124,24 +146,29 @@ mod tests {
     #[test]
     fn the_common_form_is_written_as_any_other() {
         let mut rng = ngx_kafka_testkit::seeded();
-        let bytes: Vec<u8> = (0..1 << 21).map(|_| rng.u8(..)).collect();
+        let bytes: Vec<u8> = (0..1 << 15).map(|_| rng.u8(..)).collect();
         let mut ring = Ring::new(Memory::anonymous(8 << 20).unwrap());
         // Near a power of two, where a varint may change its width.
         let mut number = |bits: u32| ((1_u64 << rng.u32(..bits)) + rng.u64(..16)).saturating_sub(9);
-        for round in 0..3_000 {
+        let mut common = 0;
+        for round in 0..20_000 {
             let [key, value] = [7, 11]
-                .map(|one_in| Some(&bytes[..number(21) as usize]).filter(|_| round % one_in > 0));
+                .map(|one_in| Some(&bytes[..number(15) as usize]).filter(|_| round % one_in > 0));
             let (topic, partition) = (&b"t"[..], None);
             let envelope =
                 Envelope { topic, partition, timestamp: 0, queued_at: 0, sender: 0, flags: 0 };
             let staged =
                 ring.stage(&envelope, &Plain { key, value, headers: &[] }, 4 << 20).unwrap();
-            let (time, offset) = (number(33) as i64 * [1, -1][round % 2], number(31) as u32);
+            let sign = if round % 13 == 0 { -1 } else { 1 };
+            let (time, offset) = (number(23) as i64 * sign, number(23) as u32);
 
-            let (mut fast, mut simple) = (vec![7], vec![7]);
-            put(ring.staged(&staged), time, offset, &mut fast);
-            put_any(ring.staged(&staged), [zigzag(time), zigzag(offset.into())], &mut simple);
-            assert!(fast == simple, "{time} {offset} {:?}", [key, value].map(length));
+            let (mut fast, mut simple) = (vec![7; staged.size()], Buffer::default());
+            put(ring.staged(&staged), time, offset, None, &mut simple);
+            if let Some(len) = put_common(ring.staged(&staged), time, offset, &mut fast) {
+                assert!(fast[..len] == *simple, "{time} {offset} {:?}", [key, value].map(length));
+                common += 1;
+            }
         }
+        assert!(common > 8_000, "{common}");
     }
 }

@@ -1,15 +1,15 @@
 //! SaslHandshake, which names the mechanism, and SaslAuthenticate, which carries its messages.
 
-use super::{Api, Array, Bytes, Decode, ErrorCode, Malformed, Reader, Writer};
+use super::{Api, Array, Buffer, Bytes, Decode, ErrorCode, Malformed, Reader, Writer};
 
-pub fn handshake(client_id: &str, mechanism: &str) -> Vec<u8> {
-    let mut writer = Writer::new(Vec::new(), Api::SaslHandshake, 1, client_id);
+pub fn handshake(client_id: &str, mechanism: &str) -> Buffer {
+    let mut writer = Writer::new(Buffer::default(), Api::SaslHandshake, 1, client_id);
     writer.string(mechanism.as_bytes());
     writer.bytes
 }
 
-pub fn authenticate(version: i16, client_id: &str, message: &[u8]) -> Vec<u8> {
-    let mut writer = Writer::new(Vec::new(), Api::SaslAuthenticate, version, client_id);
+pub fn authenticate(version: i16, client_id: &str, message: &[u8]) -> Buffer {
+    let mut writer = Writer::new(Buffer::default(), Api::SaslAuthenticate, version, client_id);
     writer.count(message.len()).raw(message).no_tags();
     writer.bytes
 }

@@ -1,17 +1,17 @@
 //! Writing Kafka's primitive types.
 
-use super::Api;
+use super::{Api, Buffer};
 
 /// One request. [`seal`](super::seal) completes its header.
 pub(crate) struct Writer {
-    pub bytes: Vec<u8>,
+    pub bytes: Buffer,
     pub version: i16,
     pub flexible: bool,
 }
 
 impl Writer {
-    pub fn new(mut bytes: Vec<u8>, api: Api, version: i16, client_id: &str) -> Self {
-        bytes.clear();
+    pub fn new(mut bytes: Buffer, api: Api, version: i16, client_id: &str) -> Self {
+        bytes.truncate(0);
         let mut writer = Self { bytes, version, flexible: false };
         writer.i32(0).i16(api as i16).i16(version).i32(0);
         // The client id keeps its old encoding in flexible headers.
@@ -21,8 +21,9 @@ impl Writer {
         writer
     }
 
+    #[inline]
     pub fn raw(&mut self, bytes: &[u8]) -> &mut Self {
-        self.bytes.extend_from_slice(bytes);
+        self.bytes.put(bytes);
         self
     }
 
@@ -71,12 +72,14 @@ impl Writer {
 }
 
 #[inline(always)]
-pub(super) fn put_varint(out: &mut Vec<u8>, mut value: u64) {
+pub(super) fn put_varint(out: &mut Buffer, mut value: u64) {
+    let (room, mut last) = (&mut out.room(10)[..10], 0);
     while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
+        room[last] = value as u8 | 0x80;
+        (value, last) = (value >> 7, last + 1);
     }
-    out.push(value as u8);
+    room[last] = value as u8;
+    out.advance(last + 1);
 }
 
 #[inline(always)]
@@ -91,7 +94,7 @@ mod tests {
     #[test]
     fn varint_len_is_what_put_varint_writes() {
         for value in (0..64).flat_map(|bit| [(1 << bit) - 1, 1 << bit]).chain([u64::MAX]) {
-            let mut out = Vec::new();
+            let mut out = Buffer::default();
             put_varint(&mut out, value);
             assert_eq!(varint_len(value), out.len(), "{value}");
         }

@@ -108,7 +108,7 @@ fn converse(mut producer: Producer, mut bodies: Vec<(u8, &[u8])>) -> u64 {
             }
         }
         for &id in &connections {
-            while let request @ [_, ..] = &producer.unsent(id).to_vec()[..] {
+            while let request @ [_, ..] = &producer.unsent(id).concat()[..] {
                 producer.handle(id, Event::Sent(request.len()), now);
                 if let Some(at) = bodies.iter().position(|(api, _)| *api == request[5]) {
                     let body = bodies.remove(at).1;

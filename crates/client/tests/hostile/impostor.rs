@@ -27,7 +27,7 @@ fn log_in(sasl: Sasl, mut serve: impl FnMut(&str) -> SaslAuthenticateResponse) -
             Some(_) => producer.handle(connection, Event::Token(Ok(SECRET.into())), 0),
             None => {}
         }
-        let mut request = Bytes::copy_from_slice(producer.unsent(connection));
+        let mut request = Bytes::from(producer.unsent(connection).concat());
         producer.handle(connection, Event::Sent(request.len()), 0);
         let mut request = request.split_off(4);
         let header = decode_request_header_from_buffer(&mut request).unwrap();

@@ -176,7 +176,7 @@ fn a_frame_costs_what_has_arrived_and_never_more_than_its_limit() {
     producer.advance(0);
     let Some(Action::Connect { connection, .. }) = producer.poll_action() else { panic!() };
     producer.handle(connection, Event::Connected, 0);
-    producer.handle(connection, Event::Sent(producer.unsent(connection).len()), 0);
+    producer.handle(connection, Event::Sent(producer.unsent(connection).concat().len()), 0);
     let body = sound(Api::ApiVersions, 13);
     producer.handle(
         connection,

@@ -48,6 +48,7 @@ fn random_config(rng: &mut Rng) -> Config {
         max_topics: pick(rng, &[2, 1000]),
         topic_timeout: pick(rng, &[1000, 30_000]),
         auto_create_topics: AutoCreate::Off,
+        in_place_from: pick(rng, &[None, Some(0), Some(170)]),
         ..Config::default()
     }
 }

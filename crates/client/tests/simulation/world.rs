@@ -274,7 +274,7 @@ impl World {
             self.producer.call(|it| it.handle(id, Event::Connected, now));
         }
 
-        let unsent = self.producer.inner.unsent(id);
+        let unsent = self.producer.inner.unsent(id).concat();
         let len = portion(unsent.len(), self.is_choppy, &mut self.rng);
         if len > 0 {
             assert!(unsent.len() <= self.config.max_request_size);

@@ -75,6 +75,14 @@ pub struct Staged {
     size: usize,
 }
 
+impl Staged {
+    /// As [`Record::size`].
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.size
+    }
+}
+
 /// What to do with a record that is shown.
 pub enum Choice {
     Take,
@@ -141,7 +149,7 @@ impl Ring {
     }
 
     /// Renders a record of at most `max_size` straight into free space.
-    #[inline]
+    #[inline(always)]
     pub fn stage(
         &mut self,
         envelope: &Envelope,
@@ -166,7 +174,7 @@ impl Ring {
     }
 
     /// Publishes the record at the end of `queue`.
-    #[inline]
+    #[inline(always)]
     pub fn commit(&mut self, Staged { at, size }: Staged, queue: QueueId) {
         self.link(queue, at, size);
         self.publish(at, size);

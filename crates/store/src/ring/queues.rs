@@ -2,10 +2,13 @@
 
 use super::links::{Link, LinkId, Links, NONE};
 use super::{Choice, Ring};
+use crate::cache;
 use crate::record::{RECORD_OVERHEAD, Record, field, flag};
 
 /// Records that [`Ring::stream`] asks the memory for before it needs them.
 const READ_AHEAD: usize = 4;
+/// A backlog of this size is still in the cache.
+const CACHED: usize = 384 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct QueueId(u32);
@@ -73,10 +76,30 @@ impl Ring {
     /// As [`Self::records`], for one who will read them whole.
     #[inline]
     pub fn stream(&self, queue: QueueId) -> impl Iterator<Item = Record<'_>> {
-        let mut ahead = self.chain(queue).skip(READ_AHEAD);
+        let last_asked = self.chain(queue).nth(READ_AHEAD - 1).filter(|_| self.is_scattered(queue));
+        let mut ahead = self.links.chain(last_asked.map_or(NONE, |link| link.next));
         self.records(queue).inspect(move |_| {
-            ahead.next().inspect(|link| self.memory.prefetch(link.at as usize, link.size as usize));
+            if let Some(link) = ahead.next() {
+                self.ask_for(link);
+            }
         })
+    }
+
+    /// Asks the memory for the first records, some time before they are [streamed](Self::stream).
+    pub fn prefetch(&self, queue: QueueId) {
+        if self.live.bytes > CACHED {
+            for link in self.chain(queue).take(READ_AHEAD) {
+                self.ask_for(link);
+            }
+        }
+    }
+
+    /// Asks the memory for the first records' headers, some time before they are settled.
+    pub fn prefetch_headers(&self, queue: QueueId) {
+        for link in self.chain(queue).take(2 * READ_AHEAD) {
+            cache::prefetch(&self.memory, link.at as usize, 1);
+            cache::prefetch(&self.memory, link.at as usize + RECORD_OVERHEAD - 1, 1);
+        }
     }
 
     /// The first records that stay within `limit`, or the first alone, and their highest serial.
@@ -228,7 +251,7 @@ impl Ring {
         state.last = id;
         state.backlog.add(size);
         let numbers = [queue.0, id.0].map(u32::to_ne_bytes);
-        self.memory[at + field::QUEUE..at + field::SERIAL].copy_from_slice(numbers.as_flattened());
+        self.memory[at + field::QUEUE..][..8].copy_from_slice(numbers.as_flattened());
     }
 
     /// Points the link of a record that was copied to `at` at the copy.
@@ -248,6 +271,12 @@ impl Ring {
                 self.link(queue, link.at as usize, link.size as usize);
             }
         }
+    }
+
+    /// Whether the processor will not have its records at hand, to judge by the first two.
+    fn is_scattered(&self, queue: QueueId) -> bool {
+        let first = self.links[self.queues.all[queue.0 as usize].first];
+        self.live.bytes > CACHED && self.links[first.next].at != first.at + first.size
     }
 
     fn settle_one(&mut self, queue: QueueId, id: LinkId) {
@@ -285,6 +314,12 @@ impl Ring {
             NONE => self.queue(queue).last = before,
             _ => self.links[after].previous = before,
         }
+    }
+
+    /// The processor follows a longer record by itself. One more line covers any alignment.
+    #[inline]
+    fn ask_for(&self, link: Link) {
+        cache::prefetch(&self.memory, link.at as usize, (link.size as usize).min(1024) + 63);
     }
 
     #[inline]

@@ -10,7 +10,7 @@ local ffi_string = ffi.string
 local new_table = base.new_tab
 local tostring = tostring
 
-local ABI_VERSION = 1
+local ABI_VERSION = 2
 
 if not pcall(ffi.typeof, "ngx_kafka_word_t") then
     ffi.cdef [[
@@ -25,7 +25,7 @@ if not pcall(ffi.typeof, "ngx_kafka_word_t") then
         double ngx_kafka_new_sender(double batch_num, double max_buffering, double flush_time,
             double bell);
         void ngx_kafka_free(double handle);
-        int ngx_kafka_send(double session, double listener, double partition, double timestamp,
+        int ngx_kafka_send(int64_t session, int64_t listener, int32_t partition, int64_t timestamp,
             const char *topic, size_t topic_len, const char *key, size_t key_len,
             const char *value, size_t value_len, const char *headers, size_t headers_len);
         int ngx_kafka_ask(double session, double waiter, const char *question, size_t len);

@@ -1,0 +1,48 @@
+//! Works with the processor's caches, where waiting for memory would be most of the cost.
+#![allow(unsafe_code)]
+
+const LINE: usize = 64;
+/// For more at once, glibc 2.36 uses `rep movsb`, which takes AMD's Zen 3 far longer than a loop.
+pub(crate) const LONG: usize = 2048;
+const STEP: usize = 512;
+/// The processor's own reading ahead stops at the end of each page.
+const AHEAD: usize = 4096;
+
+/// Tells the processor that `len` bytes from `at` on will be used soon. They need not exist.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub(crate) fn prefetch(bytes: &[u8], at: usize, len: usize) {
+    for line in (at..at + len).step_by(LINE) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a hint, which reads nothing and cannot fault.
+        unsafe {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T0>(bytes.as_ptr().wrapping_add(line).cast());
+        }
+    }
+}
+
+/// As `copy_from_slice`, for many kilobytes that are not in the cache.
+#[inline(never)]
+pub(crate) fn copy_long(from: &[u8], to: &mut [u8]) {
+    assert_eq!(from.len(), to.len());
+    for (from, to) in from.chunks(STEP).zip(to.chunks_mut(STEP)) {
+        prefetch(from, AHEAD, STEP);
+        prefetch(to, AHEAD, STEP);
+        to.copy_from_slice(from);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_long_copy_is_a_copy() {
+        let mut rng = ngx_kafka_testkit::seeded();
+        for len in [0, 1, 511, 512, 513, rng.usize(..100_000)] {
+            let (from, mut to): (Vec<u8>, _) =
+                ((0..len).map(|_| rng.u8(..)).collect(), vec![0; len]);
+            super::copy_long(&from, &mut to);
+            assert!(from == to, "{len}");
+        }
+    }
+}
