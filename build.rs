@@ -1,9 +1,10 @@
-//! Fits the module to the nginx being built for: `ngx_feature` conditions, our few lines of C, and
-//! the unwinder.
+//! Fits the module to the nginx being built for: `ngx_feature` conditions, our few lines of C, the
+//! unwinder and the order of the code.
 
-use std::env;
+use std::{env, path};
 
 const FLAGS: &str = "src/nginx/http/flags.c";
+const ORDER: &str = "src/code-order.ld";
 
 fn main() {
     // Rust would take it from libgcc_s, which nginx does not load and small images do not have.
@@ -26,4 +27,20 @@ fn main() {
         .warnings(false)
         .file(FLAGS)
         .compile("flags");
+
+    order_code();
+}
+
+/// Left out unless the linker is known to take the script: gold and mold do not.
+fn order_code() {
+    println!("cargo::rerun-if-changed={ORDER}");
+    let script = format!("-Wl,-T,{}", path::absolute(ORDER).unwrap().display());
+    let is_usual_linker = env::var_os("RUSTC_LINKER").is_none()
+        && !env::var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default().contains("fuse-ld");
+    let mut trial = cc::Build::new().get_compiler().to_command();
+    trial.args(["-shared", &script, "-x", "c", "/dev/null", "-o", "trial.so"]);
+    trial.current_dir(env::var_os("OUT_DIR").unwrap());
+    if is_usual_linker && trial.output().is_ok_and(|it| it.status.success()) {
+        println!("cargo::rustc-link-arg={script}");
+    }
 }

@@ -2,6 +2,7 @@
 
 mod alternatives;
 mod chart;
+mod code_order;
 mod cpu;
 mod end_to_end;
 mod events;
@@ -44,8 +45,9 @@ const SECTIONS: [Section; 12] = [
     ("spool", spool::run),
     ("kafka", end_to_end::run),
 ];
-/// Runs only when it is named.
+/// These run only when they are named.
 const QUICK: Section = ("quick", instructions::run_once);
+const ORDER: Section = ("order", code_order::write);
 
 fn main() -> ExitCode {
     let (mut report, mut sections, mut draws_chart) = (Report::default(), Vec::new(), false);
@@ -58,7 +60,8 @@ fn main() -> ExitCode {
                 report.profiles = arguments.next().map(Into::into)
             }
             lz4::CODEC_ALONE => return lz4::compress_files(arguments),
-            name => match SECTIONS.iter().chain([&QUICK]).find(|section| section.0 == name) {
+            name => match SECTIONS.iter().chain([&QUICK, &ORDER]).find(|section| section.0 == name)
+            {
                 Some(&section) => sections.push(section),
                 None => return usage(),
             },
@@ -81,11 +84,14 @@ fn usage() -> ExitCode {
 
   SECTION     {}; by default, all
               {}: one repeat of the first three rows of instructions
+              {}: write {} anew
   --brief     repeat nothing in new processes, for a first look
   --chart     draw {} from the sections that ran
   --profiles  keep callgrind's profiles",
         SECTIONS.map(|section| section.0).join(", "),
         QUICK.0,
+        ORDER.0,
+        code_order::PATH,
         chart::PATH
     );
     ExitCode::from(2)
