@@ -51,9 +51,7 @@ pub fn write(_: &mut Report) {
         patterns.extend(ours.map(|(_, function)| pattern(function)));
     }
     let lines: String = patterns.iter().map(|it| format!("        *(.text.*{it}*)\n")).collect();
-    let script = format!(
-        "{PREFACE}{lines}{ENDING}"
-    );
+    let script = format!("{PREFACE}{lines}{ENDING}");
     fs::write(project_root().join(PATH), script).unwrap();
 }
 

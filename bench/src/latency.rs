@@ -21,8 +21,9 @@ use crate::{logging, traffic};
 
 const REPEATS: usize = 9;
 const CONNECTIONS: usize = 16;
-/// 5,000 requests a second.
-const INTERVAL: Duration = Duration::from_micros(200);
+/// At five times this rate, the host polls idle virtual cores and never rests them. With the disk's
+/// work on top, one that limits the machine's CPU then stops all of it for 5 ms in every 100.
+const INTERVAL: Duration = Duration::from_millis(1);
 /// Records begin to go to the spool after two seconds.
 const OUTAGE: Duration = Duration::from_secs(3);
 const BASELINE: Duration = Duration::from_secs(2);

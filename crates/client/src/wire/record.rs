@@ -7,9 +7,10 @@ use super::gaps::Gaps;
 use super::writer::{put_varint, varint_len};
 
 const ATTRIBUTES: u8 = 0;
-/// Lengths below this take two bytes, and deltas below that three.
+/// A length below this takes two bytes.
 const SHORT: usize = 1 << 13;
-const NEAR: u64 = 1 << 20;
+/// A varint's value below this takes three.
+const NEAR: u64 = 1 << 21;
 
 /// With `gaps`, its value is left out.
 #[inline(never)]
@@ -55,11 +56,12 @@ pub(super) fn put_common(
     offset_delta: u32,
     room: &mut [u8],
 ) -> Option<usize> {
-    let is_near = time_delta as u64 | u64::from(offset_delta) < NEAR;
+    let deltas = [zigzag(time_delta), 2 * u64::from(offset_delta)];
+    let is_near = deltas[0] | deltas[1] < NEAR;
     let is_short = record.size() < SHORT && record.header_count() == 0;
     let (key, value) = record.key_and_value();
     let value = value.filter(|_| is_near && is_short)?;
-    let (time, offset) = (Varint::of(2 * time_delta as u32), Varint::of(2 * offset_delta));
+    let (time, offset) = (Varint::of(deltas[0] as u32), Varint::of(deltas[1] as u32));
     let (key_len, key) = (Varint::of_short(length(key) as u32), key.unwrap_or_default());
     let value_len = Varint::of_short(2 * value.len() as u32);
     let len = 1 + time.len + offset.len + key_len.len + key.len() + value_len.len + value.len() + 1;
@@ -159,7 +161,7 @@ mod tests {
                 Envelope { topic, partition, timestamp: 0, queued_at: 0, sender: 0, flags: 0 };
             let staged =
                 ring.stage(&envelope, &Plain { key, value, headers: &[] }, 4 << 20).unwrap();
-            let sign = if round % 13 == 0 { -1 } else { 1 };
+            let sign = if round % 3 == 0 { -1 } else { 1 };
             let (time, offset) = (number(23) as i64 * sign, number(23) as u32);
 
             let (mut fast, mut simple) = (vec![7; staged.size()], Buffer::default());
