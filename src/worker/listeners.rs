@@ -2,9 +2,9 @@
 //! is simply not found.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::rc::{Rc, Weak};
 
+use foldhash::HashMap;
 use ngx_kafka_client::consumer::Reply;
 use ngx_kafka_client::{Breakdown, Outcome, Receipt};
 

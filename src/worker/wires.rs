@@ -1,7 +1,7 @@
 //! Does the I/O that a client asks for: lookups, sockets and the token file.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -14,7 +14,8 @@ use crate::config::{Cluster, secrets};
 use crate::nginx::{Callback, Ringer, Socket, tls};
 
 pub struct Wires {
-    links: BTreeMap<ConnectionId, Link>,
+    /// One for each broker in use.
+    links: VecDeque<(ConnectionId, Link)>,
     /// For one read.
     buffer: Vec<u8>,
     dns: Dns,
@@ -36,7 +37,7 @@ impl Wires {
         };
         let (tls, token_file) = (cluster.tls.clone(), cluster.token_file.clone());
         Self {
-            links: BTreeMap::new(),
+            links: VecDeque::new(),
             buffer: vec![0; 4096],
             dns,
             tls,
@@ -65,8 +66,8 @@ impl Wires {
             self.perform(action, client, now);
         }
         let mut client = client.borrow_mut();
-        self.links.retain(|id, link| link.send(*id, &mut *client, now));
-        if self.links.values().any(Link::is_pending) { 0 } else { client.deadline() }
+        self.links.retain_mut(|(id, link)| link.send(*id, &mut *client, now));
+        if self.links.iter().any(|(_, link)| link.is_pending()) { 0 } else { client.deadline() }
     }
 
     pub fn do_without_event_loop(&self) {
@@ -78,7 +79,7 @@ impl Wires {
     }
 
     pub fn sockets(&self) -> impl Iterator<Item = &Socket> {
-        self.links.values().filter_map(Link::socket)
+        self.links.iter().filter_map(|(_, link)| link.socket())
     }
 
     pub fn close_all(&mut self) {
@@ -86,11 +87,10 @@ impl Wires {
     }
 
     fn receive(&mut self, client: &mut dyn Client, now: Millis) {
-        for id in self.links.keys().copied().collect::<Vec<_>>() {
-            let link = self
-                .links
-                .remove(&id)
-                .and_then(|link| link.receive(id, client, &mut self.buffer, now));
+        // Each goes round once. After a panic, the others are still there.
+        for _ in 0..self.links.len() {
+            let Some((id, link)) = self.links.pop_front() else { break };
+            let link = link.receive(id, client, &mut self.buffer, now);
             self.links.extend(link.map(|link| (id, link)));
         }
         if let Some((errand, waiting)) = self.token.take_if(|(it, _)| it.answer().is_some())
@@ -109,7 +109,7 @@ impl Wires {
     fn perform(&mut self, action: Action, client: &RefCell<dyn Client>, now: Millis) {
         match action {
             Action::Resolve { connection, host } => {
-                self.links.insert(connection, Link::Resolving(self.dns.look_up(host)));
+                self.links.push_back((connection, Link::Resolving(self.dns.look_up(host))));
             }
             Action::Connect { connection, peer, host } => {
                 let socket = Socket::connect(peer, self.on_event.clone());
@@ -124,7 +124,7 @@ impl Wires {
                 self.token.get_or_insert_with(start).1.push(connection);
             }
             Action::Close(connection) => {
-                self.links.remove(&connection);
+                self.links.retain(|(id, _)| *id != connection);
                 self.token
                     .iter_mut()
                     .for_each(|(_, waiting)| waiting.retain(|id| *id != connection));

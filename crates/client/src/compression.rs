@@ -238,3 +238,29 @@ fn write_zstd(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blocks_hold_the_pieces_in_order_and_join_the_short_ones() {
+        const SIZE: usize = 16;
+        let (mut rng, mut cutter) = (ngx_kafka_testkit::seeded(), Blocks::default());
+        for _ in 0..10_000 {
+            let longest = rng.usize(1..3 * SIZE);
+            let pieces: Vec<Vec<u8>> = (0..rng.usize(..8))
+                .map(|_| (0..rng.usize(1..=longest)).map(|_| rng.u8(..)).collect())
+                .collect();
+            let mut blocks = Vec::new();
+            let take = |block: &[u8]| {
+                blocks.push(block.to_vec());
+                Some(())
+            };
+            cutter.cut(pieces.iter().map(Vec::as_slice), SIZE, take).unwrap();
+            assert_eq!(blocks.concat(), pieces.concat());
+            assert!(blocks.iter().all(|block| (1..=SIZE).contains(&block.len())));
+            assert!(longest >= SIZE || blocks.len() == pieces.concat().len().div_ceil(SIZE));
+        }
+    }
+}

@@ -57,20 +57,32 @@ pub(super) fn put_common(
     room: &mut [u8],
 ) -> Option<usize> {
     let deltas = [zigzag(time_delta), 2 * u64::from(offset_delta)];
-    let is_near = deltas[0] | deltas[1] < NEAR;
-    let is_short = record.size() < SHORT && record.header_count() == 0;
-    let (key, value) = record.key_and_value();
-    let value = value.filter(|_| is_near && is_short)?;
-    let (time, offset) = (Varint::of(deltas[0] as u32), Varint::of(deltas[1] as u32));
+    if deltas[0] | deltas[1] >= NEAR || record.size() >= SHORT || record.header_count() > 0 {
+        return None;
+    }
+    let deltas = deltas.map(|delta| Varint::of(delta as u32));
+    // A copy for each, since the first two need far less.
+    match record.key_and_value() {
+        (None, value) => put_parts(None, value?, deltas, room),
+        (Some([]), value) => put_parts(Some(&[]), value?, deltas, room),
+        (key, value) => put_parts(key, value?, deltas, room),
+    }
+}
+
+#[inline(always)]
+fn put_parts(
+    key: Option<&[u8]>,
+    value: &[u8],
+    [time, offset]: [Varint; 2],
+    room: &mut [u8],
+) -> Option<usize> {
     let (key_len, key) = (Varint::of_short(length(key) as u32), key.unwrap_or_default());
     let value_len = Varint::of_short(2 * value.len() as u32);
     let len = 1 + time.len + offset.len + key_len.len + key.len() + value_len.len + value.len() + 1;
 
     let (len, attributes) = (Varint::of_short(2 * len as u32), Varint::of(ATTRIBUTES.into()));
     let mut at = Varint::put([len, attributes, time, offset, key_len], room)?;
-    if !key.is_empty() {
-        room.get_mut(at..at + key.len())?.copy_from_slice(key);
-    }
+    room.get_mut(at..at + key.len())?.copy_from_slice(key);
     at += key.len();
     at += Varint::put([value_len], room.get_mut(at..)?)?;
     let (header_count, place) = room.get_mut(at..=at + value.len())?.split_last_mut()?;

@@ -54,7 +54,7 @@ fn copy_ends<const LAST: u8, const N: usize>(from: &[u8], to: &mut [u8]) -> Opti
 }
 
 #[cold]
-fn find_special<const LAST: u8>(bytes: &[u8]) -> Option<usize> {
+pub(super) fn find_special<const LAST: u8>(bytes: &[u8]) -> Option<usize> {
     bytes.iter().position(|&byte| !is_plain::<LAST>(byte))
 }
 

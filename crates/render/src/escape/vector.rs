@@ -49,7 +49,7 @@ pub(super) use portable as first_special;
 
 #[allow(dead_code, reason = "the fallback is compiled everywhere, to be tested everywhere")]
 pub(super) fn portable<const LAST: u8>(block: [u8; 16]) -> Option<usize> {
-    block.iter().position(|&byte| !super::is_plain::<LAST>(byte))
+    super::plain::find_special::<LAST>(&block)
 }
 
 #[cfg(test)]
