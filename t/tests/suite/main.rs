@@ -14,6 +14,7 @@ mod footprint;
 mod formats;
 mod install;
 mod kafka_topic;
+mod large_records;
 mod lifecycle;
 mod lua_contract;
 mod lua_lifetime;
