@@ -4,12 +4,13 @@ use ngx_kafka_tests::sink::Sink;
 
 use crate::librdkafka::{Producer, Program, Tuning};
 use crate::report::{Report, Target, number};
-use crate::samples::{ROUNDS, Samples, take_turns};
+use crate::samples::{ROUNDS, Samples, mean_of, take_turns};
 use crate::traffic;
 use crate::worker::Worker;
 
 const PARTITIONS: i32 = 10;
-const ROUND_BYTES: usize = 8_000_000;
+const PASS_BYTES: usize = 8_000_000;
+const PASSES: usize = 4;
 const OUR_BURST_BYTES: usize = 900_000;
 const SIZES: [(&str, usize); 3] = [("100 B", 100), ("1 kB", 1000), ("100 kB", 100_000)];
 /// With the levels that both have by default.
@@ -22,10 +23,10 @@ const TUNINGS: [Tuning; 9] = [
     tuning(250_000, 1_000_000, 100, true),
     tuning(900_000, 1_000_000, 100, true),
     tuning(900_000, 1_000_000, 100, false),
-    tuning(ROUND_BYTES, 250_000, 100, true),
-    tuning(ROUND_BYTES, 1_000_000, 5, true),
-    tuning(ROUND_BYTES, 1_000_000, 100, true),
-    tuning(ROUND_BYTES, 1_000_000, 100, false),
+    tuning(PASS_BYTES, 250_000, 100, true),
+    tuning(PASS_BYTES, 1_000_000, 5, true),
+    tuning(PASS_BYTES, 1_000_000, 100, true),
+    tuning(PASS_BYTES, 1_000_000, 100, false),
 ];
 
 const fn tuning(
@@ -50,7 +51,7 @@ enum Side {
 }
 
 pub fn run(report: &mut Report) {
-    let text = &traffic::log_text(ROUND_BYTES);
+    let text = &traffic::log_text(PASS_BYTES);
     let (program, mut details) = (&Program::build(text), String::new());
     let peer = format!("librdkafka {}", program.version());
     report.table(["Records per CPU second", &peer, "`cluster:send`", "Ratio"]);
@@ -82,7 +83,7 @@ pub fn run(report: &mut Report) {
 
 impl Cell<'_> {
     fn records(&self) -> usize {
-        ROUND_BYTES / self.record_len
+        PASS_BYTES / self.record_len
     }
 
     fn start_theirs(&self, tuning: Tuning) -> Producer {
@@ -114,10 +115,15 @@ impl Cell<'_> {
         };
         let rates = take_turns([0, 1], ROUNDS, start, |&at, side| {
             let (nanos, sink) = match side {
-                Side::Theirs(producer) => (producer.round(records), &producer.sink),
+                Side::Theirs(producer) => {
+                    (mean_of(PASSES, || producer.round(records)), &producer.sink)
+                }
                 Side::Ours(worker) => {
-                    worker.call_lua(&query, records);
-                    (worker.lap(records), &worker.sink)
+                    let pass = || {
+                        worker.call_lua(&query, records);
+                        worker.lap(records)
+                    };
+                    (mean_of(PASSES, pass), &worker.sink)
                 }
             };
             bytes[at] = bytes_per_record(sink);

@@ -51,6 +51,11 @@ pub fn take_turns<S, R, const N: usize>(
     all
 }
 
+/// For a round that would otherwise be so short that one interruption decides it.
+pub fn mean_of(passes: usize, mut pass: impl FnMut() -> f64) -> f64 {
+    (0..passes).map(|_| pass()).sum::<f64>() / passes as f64
+}
+
 impl Samples {
     /// Combines the figures of the same round.
     pub fn pair(&self, other: &Self, combine: impl Fn(f64, f64) -> f64) -> Self {

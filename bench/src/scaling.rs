@@ -1,11 +1,12 @@
 //! The cost of a record with many partitions, many topics and a long backlog.
 
 use crate::report::{Report, Target};
-use crate::samples::{ROUNDS, Samples, take_turns};
+use crate::samples::{ROUNDS, Samples, mean_of, take_turns};
 use crate::traffic;
 use crate::worker::Worker;
 
 const RECORD_LEN: usize = 360;
+const PASSES: usize = 4;
 const TARGET: Target = Target::AtMost(1.5);
 /// Without a flush, so that the module chooses its batches as it does for a busy log.
 const STEADY: &str = "burst=250&pause";
@@ -36,8 +37,10 @@ fn nanos<const N: usize>(subjects: [(i32, String); N], records: usize) -> [Sampl
         ROUNDS,
         |&(partitions, _)| Worker::with_lua(partitions, "", &text, RECORD_LEN),
         |(_, query), worker| {
-            worker.call_lua(&format!("call=cluster&{query}"), records);
-            worker.lap(records) / records as f64
+            mean_of(PASSES, || {
+                worker.call_lua(&format!("call=cluster&{query}"), records);
+                worker.lap(records) / records as f64
+            })
         },
     )
 }
