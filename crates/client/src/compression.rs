@@ -67,12 +67,12 @@ pub(crate) enum Compressor {
     Zstd(CCtx<'static>),
 }
 
-/// Makes blocks of pieces. Short ones are joined here, since each block is compressed by itself.
+/// Cuts pieces of any size into blocks of one size, since shorter ones compress worse. Holds a block
+/// that spans several.
 #[derive(Default)]
-pub(crate) struct Blocks(Vec<u8>);
+pub(crate) struct Blocks(Buffer);
 
 impl Blocks {
-    /// No block is longer than `size`. From `size` on, a piece is compressed where it lies.
     fn cut<'a>(
         &mut self,
         pieces: impl Iterator<Item = &'a [u8]>,
@@ -80,22 +80,24 @@ impl Blocks {
         mut take: impl FnMut(&[u8]) -> Option<()>,
     ) -> Option<()> {
         let (joined, mut pieces) = (&mut self.0, pieces.peekable());
-        joined.clear();
+        joined.truncate(0);
         while let Some(mut piece) = pieces.next() {
-            if piece.len() >= size || joined.is_empty() && pieces.peek().is_none() {
-                joined.chunks(size).chain(piece.chunks(size)).try_for_each(&mut take)?;
-                joined.clear();
-                continue;
+            while let Some(part @ [_, ..]) = piece.split_off(..piece.len().min(size - joined.len()))
+            {
+                let is_last = piece.is_empty() && pieces.peek().is_none();
+                let ends_block = is_last || joined.len() + part.len() == size;
+                if ends_block && joined.is_empty() {
+                    take(part)?;
+                    continue;
+                }
+                joined.put(part);
+                if ends_block {
+                    take(joined)?;
+                    joined.truncate(0);
+                }
             }
-            joined.reserve_exact(size - joined.len());
-            if let Some(rest_of_block) = piece.split_off(..size - joined.len()) {
-                joined.extend_from_slice(rest_of_block);
-                take(joined)?;
-                joined.clear();
-            }
-            joined.extend_from_slice(piece);
         }
-        joined.chunks(size).try_for_each(take)
+        Some(())
     }
 }
 
@@ -244,7 +246,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn blocks_hold_the_pieces_in_order_and_join_the_short_ones() {
+    fn blocks_are_those_of_the_pieces_joined() {
         const SIZE: usize = 16;
         let (mut rng, mut cutter) = (ngx_kafka_testkit::seeded(), Blocks::default());
         for _ in 0..10_000 {
@@ -258,9 +260,7 @@ mod tests {
                 Some(())
             };
             cutter.cut(pieces.iter().map(Vec::as_slice), SIZE, take).unwrap();
-            assert_eq!(blocks.concat(), pieces.concat());
-            assert!(blocks.iter().all(|block| (1..=SIZE).contains(&block.len())));
-            assert!(longest >= SIZE || blocks.len() == pieces.concat().len().div_ceil(SIZE));
+            assert!(blocks.iter().eq(pieces.concat().chunks(SIZE)));
         }
     }
 }

@@ -3,7 +3,7 @@
 
 const LINE: usize = 64;
 /// For more at once, glibc 2.36 uses `rep movsb`, which takes AMD's Zen 3 far longer than a loop.
-pub(crate) const LONG: usize = 2048;
+const LONG: usize = 2048;
 const STEP: usize = 512;
 /// The processor's own reading ahead stops at the end of each page.
 const AHEAD: usize = 4096;
@@ -22,9 +22,14 @@ pub(crate) fn prefetch(bytes: &[u8], at: usize, len: usize) {
     }
 }
 
-/// As `copy_from_slice`, for many kilobytes that are not in the cache.
+/// As `copy_from_slice`, and faster for many kilobytes that are not in the cache.
+#[inline(always)]
+pub fn copy(from: &[u8], to: &mut [u8]) {
+    if from.len() <= LONG { to.copy_from_slice(from) } else { copy_long(from, to) }
+}
+
 #[inline(never)]
-pub(crate) fn copy_long(from: &[u8], to: &mut [u8]) {
+fn copy_long(from: &[u8], to: &mut [u8]) {
     assert_eq!(from.len(), to.len());
     for (from, to) in from.chunks(STEP).zip(to.chunks_mut(STEP)) {
         prefetch(from, AHEAD, STEP);
@@ -38,10 +43,10 @@ mod tests {
     #[test]
     fn a_long_copy_is_a_copy() {
         let mut rng = ngx_kafka_testkit::seeded();
-        for len in [0, 1, 511, 512, 513, rng.usize(..100_000)] {
+        for len in [0, 2048, 2049, 2560, rng.usize(..100_000)] {
             let (from, mut to): (Vec<u8>, _) =
                 ((0..len).map(|_| rng.u8(..)).collect(), vec![0; len]);
-            super::copy_long(&from, &mut to);
+            super::copy(&from, &mut to);
             assert!(from == to, "{len}");
         }
     }

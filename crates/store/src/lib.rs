@@ -10,6 +10,7 @@ mod ring;
 pub mod spool;
 
 pub use arena::{Arena, Claim, Words};
+pub use cache::copy;
 pub use carried::Carried;
 pub use memory::Memory;
 pub use record::{

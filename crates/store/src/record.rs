@@ -291,10 +291,7 @@ fn copy(bytes: &[u8], out: &mut [u8]) -> Result<usize, NoRoom> {
 /// A [`Content::value`] that already exists as bytes.
 #[inline]
 pub fn copy_value(bytes: &[u8], out: &mut [u8]) -> Result<usize, NoRoom> {
-    if bytes.len() <= cache::LONG {
-        return copy(bytes, out);
-    }
-    cache::copy_long(bytes, out.get_mut(..bytes.len()).ok_or(NoRoom)?);
+    cache::copy(bytes, out.get_mut(..bytes.len()).ok_or(NoRoom)?);
     Ok(bytes.len())
 }
 

@@ -41,7 +41,7 @@ impl Buffer {
 
     #[inline]
     pub fn put(&mut self, bytes: &[u8]) {
-        self.room(bytes.len())[..bytes.len()].copy_from_slice(bytes);
+        ngx_kafka_store::copy(bytes, &mut self.room(bytes.len())[..bytes.len()]);
         self.advance(bytes.len());
     }
 
