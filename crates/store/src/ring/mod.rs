@@ -23,8 +23,8 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
-use crate::Memory;
 use crate::record::{self, Content, Envelope, RECORD_OVERHEAD, Record, field, flag};
+use crate::{Memory, cache};
 use extents::{Extents, MARKER};
 use links::Links;
 use queues::Queues;
@@ -321,6 +321,8 @@ impl Ring {
             let word = self.number(at + field::WORD);
             let rest = (word & !KIND) as usize;
             if word & KIND == SETTLED {
+                // Each step needs the last one's word, so only a guess can be asked for early.
+                cache::prefetch(&self.memory, at + 8 * rest, 1);
                 at += rest;
                 continue;
             }
