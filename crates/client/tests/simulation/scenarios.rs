@@ -313,9 +313,11 @@ fn alone_what_is_stuck_may_fill_the_ring_but_later_records_of_others_still_pass(
 
 #[test]
 fn send_rate_holds_the_stricter_limit_and_serves_every_broker() {
-    for (bytes, records, expected) in [(None, Some(200), 2000), (Some(12_000), Some(200), 1000)] {
-        let mut world =
-            world(Config { send_rate: SendRate { bytes, records }, ..Config::default() });
+    for (bytes, in_place_from, expected) in
+        [(None, None, 2000), (Some(12_000), None, 1000), (Some(12_000), Some(0), 1000)]
+    {
+        let send_rate = SendRate { bytes, records: Some(200) };
+        let mut world = world(Config { send_rate, in_place_from, ..Config::default() });
         flow(&mut world, 10_000, [to(0), to(1), to(2)]);
         let counts = world.cluster.counts("t");
         assert!(
@@ -483,4 +485,43 @@ fn a_long_backlog_keeps_five_full_requests_in_flight() {
         let sent = world.producer.inner.stats().sent_bytes;
         assert!(sent > 4_700_000, "{sent} bytes for {partitions} partitions");
     }
+}
+
+#[test]
+fn values_that_stay_in_the_ring_are_counted_as_copied_ones_are() {
+    for compression in [None, Some(Compression { codec: Codec::Lz4, level: None })] {
+        for in_place_from in [None, Some(0)] {
+            let mut world = warm(Config { compression, in_place_from, ..Config::default() });
+            world.offer(Draft { len: 100_000, ..to(0) }).unwrap();
+            world.assert_all_delivered();
+            let Stats { record_bytes, sent_bytes, .. } = *world.producer.inner.stats();
+            assert!((100_000..101_000).contains(&record_bytes), "{record_bytes}");
+            assert_eq!(sent_bytes < record_bytes / 10, compression.is_some(), "{sent_bytes}");
+        }
+    }
+}
+
+#[test]
+fn after_a_long_outage_records_are_placed_by_fresh_metadata_and_in_order() {
+    let mut world = World::new(Config::default(), 16 * BUFFER, seeded());
+    world.cluster.create_topic("t", 1);
+    world.offer(to(0)).unwrap();
+    world.drain();
+    (0..BROKERS).for_each(|broker| world.kill(broker));
+    let first = Draft { awaited: false, ..to(0) };
+    world.offer(first).unwrap();
+    world.run_for(2 * world.config.metadata_max_age);
+
+    world.cluster.add_partition("t");
+    (0..20).for_each(|key| _ = world.offer(Draft { key: Some(&[key]), ..DRAFT }).unwrap());
+    // More than one event places, so that new ones come while some still have no partition.
+    (0..10_000).for_each(|_| _ = world.offer(first).unwrap());
+    (0..BROKERS).for_each(|broker| world.cluster.revive(broker));
+    for _ in 0..5_000 {
+        world.now += 1;
+        world.turn();
+        world.offer(first).unwrap();
+    }
+    world.assert_all_delivered();
+    assert!(world.cluster.counts("t")[1] > 0);
 }

@@ -187,7 +187,7 @@ impl World {
         self.notices.iter().filter(|(_, notice)| notice.contains(text)).count()
     }
 
-    fn turn(&mut self) {
+    pub fn turn(&mut self) {
         let now = self.now;
         let ips: Vec<IpAddr> = self.cluster.brokers.iter().map(|it| it.address.ip()).collect();
         for id in std::mem::take(&mut self.lookups) {
