@@ -41,7 +41,8 @@ fn drain(compression: Option<Compression>) -> Vec<Duration> {
     let broker = FakeBroker::start();
     let brokers = vec![broker.server.address().parse().unwrap()];
     let config = Config { brokers, compression, linger: 0, ..Config::default() };
-    let mut producer = Producer::new(config, Ring::new(Memory::anonymous(16 << 20).unwrap()), 1);
+    let mut producer =
+        Producer::new(config, Ring::new(Memory::anonymous(16 << 20).unwrap()).unwrap(), 1);
     let topic = Topic::Literal(producer.add_literal_topic(b"t"));
     let offer =
         Offer { topic, placement: Placement::Partition(0), timestamp: 0, sender: Sender::Absent };

@@ -58,7 +58,7 @@ impl Driver {
         let mut config = cluster.client.clone();
         // OpenSSL copies anyway, and wants a write repeated from the same address.
         config.in_place_from.take_if(|_| cluster.tls.is_some());
-        let mut producer = Producer::new(config, Ring::new(memory), pump::seed()?);
+        let mut producer = Producer::new(config, Ring::new(memory)?, pump::seed()?);
         producer.set_wall_clock(clock::wall(), clock::monotonic());
         let driver = Rc::new_cyclic(|this: &Weak<Self>| Self {
             keeper: account

@@ -1,4 +1,4 @@
-//! The pages under a ring, or under the arena's table.
+//! The pages under a ring, its links, or the arena's table.
 #![allow(unsafe_code)]
 
 use std::fs::File;

@@ -67,3 +67,18 @@ fn a_worker_that_keeps_up_has_at_most_three_megabytes_more() {
     println!("resident at the peak: {without} kB without the module, {with} kB with it");
     assert!(with <= without + 3 * 1024, "{with} kB against {without} kB");
 }
+
+#[test]
+fn a_worker_without_address_space_for_its_buffer_says_so_and_serves_requests() {
+    // Too little for the ring, and too little for its links.
+    for megabytes in [2_000_u64, 2_500] {
+        let http = "kafka_cluster { brokers 127.0.0.1:1; buffer 2g; } kafka_topic t;";
+        let limit = format!("--as={}", megabytes << 20);
+        let nginx = Setup::serving(http).under(&["prlimit", &limit]).start();
+        assert_eq!(nginx.get("/"), 204);
+        nginx.wait_for_log("Cannot allocate memory");
+        assert_eq!(nginx.log_lines("[alert]").len(), 1);
+        // Any further one fails the test.
+        nginx.folder().write("error.log", "");
+    }
+}

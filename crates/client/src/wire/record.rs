@@ -161,7 +161,7 @@ mod tests {
     fn the_common_form_is_written_as_any_other() {
         let mut rng = ngx_kafka_testkit::seeded();
         let bytes: Vec<u8> = (0..1 << 15).map(|_| rng.u8(..)).collect();
-        let mut ring = Ring::new(Memory::anonymous(8 << 20).unwrap());
+        let mut ring = Ring::new(Memory::anonymous(8 << 20).unwrap()).unwrap();
         // Near a power of two, where a varint may change its width.
         let mut number = |bits: u32| ((1_u64 << rng.u32(..bits)) + rng.u64(..16)).saturating_sub(9);
         let mut common = 0;

@@ -77,7 +77,7 @@ pub fn start(sasl: Option<Sasl>) -> Producer {
         topic_timeout: 500,
         ..Config::default()
     };
-    Producer::new(config, Ring::new(Memory::anonymous(64 * 1024).unwrap()), 0)
+    Producer::new(config, Ring::new(Memory::anonymous(64 * 1024).unwrap()).unwrap(), 0)
 }
 
 fn converse(mut producer: Producer, mut bodies: Vec<(u8, &[u8])>) -> u64 {

@@ -95,7 +95,7 @@ impl World {
         if config.brokers.is_empty() {
             config.brokers = vec!["kafka".parse().unwrap()];
         }
-        let ring = Ring::new(Memory::anonymous(buffer).unwrap());
+        let ring = Ring::new(Memory::anonymous(buffer).unwrap()).unwrap();
         Self {
             now: 1_000_000,
             producer: Metered {

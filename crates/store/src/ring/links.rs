@@ -4,7 +4,9 @@
 //! wait for memory. This table is small enough to stay in the cache, and tells what comes next
 //! before the record is read.
 
-use std::ops::{Index, IndexMut};
+use std::io;
+
+use crate::Memory;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct LinkId(pub u32);
@@ -17,9 +19,17 @@ pub(super) struct Link {
     pub next: LinkId,
 }
 
+/// The fields of [`Link`], as they lie in the table.
+type Entry = [[u8; 4]; 4];
+const AT: usize = 0;
+const PREVIOUS: usize = 2;
+const NEXT: usize = 3;
+
 pub(super) struct Links {
-    /// Has room for a full ring, so that adding one allocates nothing. Only the used pages count.
-    all: Vec<Link>,
+    /// Has room for a full ring. Only the used pages count.
+    memory: Memory,
+    /// No higher one has been in use since the table was last empty.
+    last: LinkId,
     /// The first of a chain.
     free: LinkId,
 }
@@ -28,56 +38,98 @@ pub(super) struct Links {
 pub(super) const NONE: LinkId = LinkId(0);
 
 impl Links {
-    pub fn new(records: usize) -> Self {
-        let mut all = Vec::with_capacity(1 + records);
-        all.push(Link { at: 0, size: 0, previous: NONE, next: NONE });
-        Self { all, free: NONE }
+    pub fn new(records: usize) -> io::Result<Self> {
+        let memory = Memory::anonymous((1 + records) * size_of::<Entry>())?;
+        Ok(Self { memory, last: NONE, free: NONE })
     }
 
     #[inline(always)]
-    pub fn add(&mut self, link: Link) -> LinkId {
-        let id = self.free;
+    pub fn get(&self, id: LinkId) -> Link {
+        let entry: Entry = self.memory.as_chunks().0.as_chunks().0[id.0 as usize];
+        let [at, size, previous, next] = entry.map(u32::from_ne_bytes);
+        Link { at, size, previous: LinkId(previous), next: LinkId(next) }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, Link { at, size, previous, next }: Link) -> LinkId {
+        let mut id = self.free;
         if id == NONE {
-            self.all.push(link);
-            return LinkId(self.all.len() as u32 - 1);
+            self.last.0 += 1;
+            id = self.last;
+        } else {
+            self.free = self.get(id).next;
         }
-        self.free = std::mem::replace(&mut self[id], link).next;
+        *self.entry(id) = [at, size, previous.0, next.0].map(u32::to_ne_bytes);
         id
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, id: LinkId) {
-        self[id].next = std::mem::replace(&mut self.free, id);
+        self.set_next(id, self.free);
+        self.free = id;
     }
 
-    /// None is in use. The next ones will lie in the order of their records again.
+    pub fn set_at(&mut self, id: LinkId, at: u32) {
+        self.entry(id)[AT] = at.to_ne_bytes();
+    }
+
+    pub fn set_previous(&mut self, id: LinkId, previous: LinkId) {
+        self.entry(id)[PREVIOUS] = previous.0.to_ne_bytes();
+    }
+
+    #[inline(always)]
+    pub fn set_next(&mut self, id: LinkId, next: LinkId) {
+        self.entry(id)[NEXT] = next.0.to_ne_bytes();
+    }
+
+    /// Forgets them all. The next ones will lie in the order of their records again.
     pub fn start_over(&mut self) {
-        self.all.truncate(1);
-        self.free = NONE;
+        (self.last, self.free) = (NONE, NONE);
+    }
+
+    /// Returns the pages above the last link to the system.
+    pub fn trim(&mut self) {
+        self.memory.release((1 + self.last.0 as usize) * size_of::<Entry>());
     }
 
     #[inline]
     pub fn chain(&self, mut id: LinkId) -> impl Iterator<Item = Link> {
         std::iter::from_fn(move || {
-            let link = (id != NONE).then(|| self[id])?;
+            let link = (id != NONE).then(|| self.get(id))?;
             id = link.next;
             Some(link)
         })
     }
-}
 
-impl Index<LinkId> for Links {
-    type Output = Link;
-
-    #[inline]
-    fn index(&self, id: LinkId) -> &Link {
-        &self.all[id.0 as usize]
+    #[inline(always)]
+    fn entry(&mut self, id: LinkId) -> &mut Entry {
+        &mut self.memory.as_chunks_mut().0.as_chunks_mut().0[id.0 as usize]
     }
 }
 
-impl IndexMut<LinkId> for Links {
-    #[inline]
-    fn index_mut(&mut self, id: LinkId) -> &mut Link {
-        &mut self.all[id.0 as usize]
+#[cfg(test)]
+mod tests {
+    use crate::{Envelope, Memory, Plain, Ring};
+
+    #[test]
+    fn a_backlogs_links_are_given_back_though_its_last_record_still_waits() {
+        let mut ring = Ring::new(Memory::anonymous(16 << 20).unwrap()).unwrap();
+        let queue = ring.add_queue();
+        let envelope = Envelope {
+            topic: b"t",
+            partition: None,
+            timestamp: 0,
+            queued_at: 0,
+            sender: 0,
+            flags: 0,
+        };
+        for _ in 0..100_000 {
+            let staged = ring.stage(&envelope, &Plain::default(), 100).unwrap();
+            ring.commit(staged, queue);
+        }
+        ring.settle(queue, 99_999, |_, _| true);
+        ring.trim();
+        assert!(ring.links.memory[64 * 1024..].iter().all(|&byte| byte == 0));
+        assert!(ring.records(queue).map(|record| record.serial()).eq([99_999]));
     }
 }

@@ -19,6 +19,7 @@ mod remains;
 #[cfg(test)]
 mod tests;
 
+use std::io;
 use std::ops::Range;
 
 use foldhash::HashMap;
@@ -45,8 +46,8 @@ const EARLY_WRAP: usize = 256 * 1024;
 /// [`Ring::trim`] leaves this much resident: what a producer that keeps up goes round in.
 const RESIDENT: usize = 1024 * 1024;
 
-/// [`Ring::trim`] gives back the pages of the links too, if it need move no more than this many.
-const RELINKED: usize = 8192;
+/// [`Ring::trim`] moves up to this many links out of the pages that it would give back.
+const RELINKED: usize = 4096;
 
 /// A larger burst gives its memory back.
 const KEPT_AWAITED: usize = 7000;
@@ -104,13 +105,13 @@ impl Ring {
     /// Offsets are 32 bits wide.
     pub const MAX_SIZE: usize = 2 * 1024 * 1024 * 1024;
 
-    pub fn new(mut memory: Memory) -> Self {
+    pub fn new(mut memory: Memory) -> io::Result<Self> {
         assert!((Self::MIN_SIZE..=Self::MAX_SIZE).contains(&memory.len()));
         memory.publish(FIRST_ENTRY, END);
         memory.publish(TAIL_WORD, FIRST_ENTRY as u32);
-        Self {
+        Ok(Self {
             extents: Extents::new(FIRST_ENTRY..memory.len() / MARKER * MARKER),
-            links: Links::new(memory.len() / RECORD_OVERHEAD),
+            links: Links::new(memory.len() / RECORD_OVERHEAD)?,
             memory,
             queues: Queues::default(),
             live: Backlog::default(),
@@ -119,7 +120,7 @@ impl Ring {
             reserve: 0,
             touched: 0,
             compacting: 0,
-        }
+        })
     }
 
     #[inline]
@@ -223,6 +224,7 @@ impl Ring {
         if self.live.records <= RELINKED {
             self.renew_links();
         }
+        self.links.trim();
     }
 
     #[inline]

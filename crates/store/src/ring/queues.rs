@@ -1,6 +1,6 @@
 //! Queues of records. Joining one allocates nothing.
 
-use super::links::{Link, LinkId, Links, NONE};
+use super::links::{Link, LinkId, NONE};
 use super::{Choice, Ring};
 use crate::cache;
 use crate::record::{RECORD_OVERHEAD, Record, field, flag};
@@ -125,7 +125,7 @@ impl Ring {
     /// The first record of every queue that has one.
     pub fn fronts(&self) -> impl Iterator<Item = Record<'_>> {
         let firsts = self.queues.all.iter().map(|queue| queue.first);
-        firsts.filter(|&id| id != NONE).map(|id| self.linked(self.links[id]))
+        firsts.filter(|&id| id != NONE).map(|id| self.linked(self.links.get(id)))
     }
 
     /// Only awaited records can be found by their serial.
@@ -150,7 +150,7 @@ impl Ring {
     pub fn remove_since(&mut self, serial: u64) {
         for queue in (0..self.queues.all.len() as u32).map(QueueId) {
             while let id @ LinkId(1..) = self.queue(queue).last
-                && self.linked(self.links[id]).serial() >= serial
+                && self.linked(self.links.get(id)).serial() >= serial
             {
                 self.settle_one(queue, id);
             }
@@ -175,7 +175,7 @@ impl Ring {
     ) {
         let mut id = self.queue(from).first;
         while id != NONE {
-            let link = self.links[id];
+            let link = self.links.get(id);
             match choose(self.linked(link)) {
                 Choice::Stop => break,
                 Choice::Skip => {}
@@ -197,8 +197,8 @@ impl Ring {
         stay: impl Fn(&Record) -> bool,
     ) {
         let mut after = self.queue(to).first;
-        while after != NONE && stay(&self.linked(self.links[after])) {
-            after = self.links[after].next;
+        while after != NONE && stay(&self.linked(self.links.get(after))) {
+            after = self.links.get(after).next;
         }
         for _ in 0..count.min(self.backlog(from).records) {
             let id = self.queue(from).first;
@@ -219,7 +219,7 @@ impl Ring {
         let (mut kept, mut id) = (NONE, self.queue(queue).first);
         let mut settled = Backlog::default();
         for position in 0..count.min(self.backlog(queue).records) {
-            let link = self.links[id];
+            let link = self.links.get(id);
             let record = self.linked(link);
             let awaited = record.has(flag::AWAITED).then(|| record.serial());
             if settles(position, record) {
@@ -246,7 +246,7 @@ impl Ring {
         let state = &mut self.queues.all[queue.0 as usize];
         let previous = state.last;
         let id = self.links.add(Link { at: at as u32, size: size as u32, previous, next: NONE });
-        self.links[previous].next = id;
+        self.links.set_next(previous, id);
         state.first = if previous == NONE { id } else { state.first };
         state.last = id;
         state.backlog.add(size);
@@ -257,30 +257,31 @@ impl Ring {
     /// Points the link of a record that was copied to `at` at the copy.
     pub(super) fn relink(&mut self, at: usize) {
         let id = LinkId(self.number(at + field::LINK));
-        self.links[id].at = at as u32;
+        self.links.set_at(id, at as u32);
     }
 
-    /// Moves the links to a new table, and gives the old one's pages back.
+    /// Moves the links to the start of their table.
     pub(super) fn renew_links(&mut self) {
-        let old =
-            std::mem::replace(&mut self.links, Links::new(self.memory.len() / RECORD_OVERHEAD));
-        for queue in (0..self.queues.all.len() as u32).map(QueueId) {
-            let Queue { first, is_mixed, .. } = *self.queue(queue);
-            *self.queue(queue) = Queue { is_mixed, ..Queue::EMPTY };
-            for link in old.chain(first) {
-                self.link(queue, link.at as usize, link.size as usize);
-            }
+        let queues = (0..self.queues.all.len() as u32).map(QueueId);
+        let all: Vec<_> =
+            queues.flat_map(|it| self.chain(it).map(move |link| (it, link))).collect();
+        self.links.start_over();
+        for queue in &mut self.queues.all {
+            *queue = Queue { is_mixed: queue.is_mixed, ..Queue::EMPTY };
+        }
+        for (queue, link) in all {
+            self.link(queue, link.at as usize, link.size as usize);
         }
     }
 
     /// Whether the processor will not have its records at hand, to judge by the first two.
     fn is_scattered(&self, queue: QueueId) -> bool {
-        let first = self.links[self.queues.all[queue.0 as usize].first];
-        self.live.bytes > CACHED && self.links[first.next].at != first.at + first.size
+        let first = self.links.get(self.queues.all[queue.0 as usize].first);
+        self.live.bytes > CACHED && self.links.get(first.next).at != first.at + first.size
     }
 
     fn settle_one(&mut self, queue: QueueId, id: LinkId) {
-        let Link { at, size, .. } = self.links[id];
+        let Link { at, size, .. } = self.links.get(id);
         self.detach(queue, id);
         self.links.remove(id);
         self.live.remove(size as usize);
@@ -288,16 +289,16 @@ impl Ring {
     }
 
     fn detach(&mut self, queue: QueueId, id: LinkId) {
-        let Link { size, previous, next, .. } = self.links[id];
+        let Link { size, previous, next, .. } = self.links.get(id);
         self.connect(queue, previous, next);
         self.queue(queue).backlog.remove(size as usize);
     }
 
     /// Puts a detached record in front of `after`, or with none at the end.
     fn insert(&mut self, queue: QueueId, id: LinkId, after: LinkId) {
-        let Link { at, size, .. } = self.links[id];
+        let Link { at, size, .. } = self.links.get(id);
         let before =
-            if after == NONE { self.queue(queue).last } else { self.links[after].previous };
+            if after == NONE { self.queue(queue).last } else { self.links.get(after).previous };
         self.connect(queue, before, id);
         self.connect(queue, id, after);
         self.queue(queue).backlog.add(size as usize);
@@ -308,11 +309,11 @@ impl Ring {
     fn connect(&mut self, queue: QueueId, before: LinkId, after: LinkId) {
         match before {
             NONE => self.queue(queue).first = after,
-            _ => self.links[before].next = after,
+            _ => self.links.set_next(before, after),
         }
         match after {
             NONE => self.queue(queue).last = before,
-            _ => self.links[after].previous = before,
+            _ => self.links.set_previous(after, before),
         }
     }
 

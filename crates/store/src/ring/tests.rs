@@ -10,7 +10,7 @@ const ENVELOPE: Envelope =
     Envelope { topic: b"t", partition: None, timestamp: 0, queued_at: 0, sender: 0, flags: 0 };
 
 fn ring(size: usize) -> Ring {
-    Ring::new(Memory::anonymous(size).unwrap())
+    Ring::new(Memory::anonymous(size).unwrap()).unwrap()
 }
 
 fn payload(serial: u64, len: usize) -> Vec<u8> {

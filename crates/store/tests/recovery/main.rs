@@ -327,7 +327,8 @@ fn a_file_of_format_1_opens_whole() {
 fn used_ring(rng: &mut Rng) -> (Vec<u8>, Vec<Vec<u8>>) {
     let arena = Arena::new().unwrap();
     let claim = arena.claim(0).unwrap();
-    let (mut ring, mut expected) = (Ring::new(claim.memory(8192).unwrap()), BTreeSet::new());
+    let (mut ring, mut expected) =
+        (Ring::new(claim.memory(8192).unwrap()).unwrap(), BTreeSet::new());
     let queues = [(); 3].map(|()| ring.add_queue());
     for number in 0..rng.u32(..600) {
         let value = [&number.to_be_bytes()[..], &vec![0; rng.usize(..100)]].concat();
