@@ -119,16 +119,11 @@ impl Compressor {
             Codec::Zstd => {
                 let mut context = CCtx::try_create()?;
                 context.set_parameter(CParameter::CompressionLevel(level as i32)).ok()?;
-                let table_bits = match level {
-                    // Tables that stay in the cache are a seventh faster, for 1% more bytes of logs.
-                    2 | 3 => 14,
-                    // Those of high levels take tens of megabytes, cleared in one call.
-                    5.. => 17,
-                    // The level's own.
-                    _ => 0,
-                };
-                context.set_parameter(CParameter::HashLog(table_bits)).ok()?;
-                context.set_parameter(CParameter::ChainLog(table_bits)).ok()?;
+                if level > 4 {
+                    // The tables of high levels take tens of megabytes, cleared in one call.
+                    context.set_parameter(CParameter::HashLog(17)).ok()?;
+                    context.set_parameter(CParameter::ChainLog(17)).ok()?;
+                }
                 Self::Zstd(context)
             }
         })
