@@ -3,6 +3,7 @@
 //! Requests leave on a schedule whatever became of earlier ones, and each is timed from when it
 //! was due. So a stall counts for every request that it delays.
 
+use std::fs::File;
 use std::io::{BufReader, Write};
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use ngx_kafka_tests::http::{self, Response};
 use ngx_kafka_tests::sink::{Options, Sink};
-use ngx_kafka_tests::{Nginx, Setup, free_port, wait_until};
+use ngx_kafka_tests::{Folder, Nginx, Setup, free_port, wait_until};
 
 use crate::load::Connections;
 use crate::report::{Report, Target, number};
@@ -21,9 +22,7 @@ use crate::{logging, traffic};
 
 const REPEATS: usize = 9;
 const CONNECTIONS: usize = 16;
-/// At five times this rate, the host polls idle virtual cores and never rests them. With the disk's
-/// work on top, one that limits the machine's CPU then stops all of it for 5 ms in every 100.
-const INTERVAL: Duration = Duration::from_millis(1);
+const REQUESTS_A_SECOND: [u32; 2] = [1_000, 5_000];
 /// Records begin to go to the spool after two seconds.
 const OUTAGE: Duration = Duration::from_secs(3);
 const BASELINE: Duration = Duration::from_secs(2);
@@ -33,21 +32,35 @@ const SPOOL: &str = "spool spool max_size=256m;";
 /// A request for the host `fill` is logged this many times.
 const COPIES: usize = 32;
 
+#[derive(Clone, Copy)]
+struct Load<'a> {
+    requests: &'a [String],
+    interval: Duration,
+}
+
 pub fn run(report: &mut Report) {
     let requests: Vec<_> = traffic::requests(20_000).collect();
+    for rate in REQUESTS_A_SECOND {
+        compare(report, &requests, rate);
+    }
+}
+
+fn compare(report: &mut Report, requests: &[String], rate: u32) {
+    let load = Load { requests, interval: Duration::from_secs(1) / rate };
     let quiet = logging::nothing().start();
-    let [mut nothing, mut down, mut draining, mut seconds] = <[Samples; 4]>::default();
+    let [mut nothing, mut control, mut down, mut draining, mut seconds] = <[Samples; 5]>::default();
     for _ in repeats(REPEATS) {
         thread::sleep(SETTLING);
-        nothing.0.push(p99_during(&quiet, &requests, || pause(BASELINE)).0);
+        nothing.0.push(p99_during(&quiet, load, || pause(BASELINE)).0);
+        control.0.push(p99_during(&quiet, load, || use_disk(BASELINE)).0);
         let port = free_port();
         let nginx = start(port);
-        let (p99, _) = p99_during(&nginx, &requests, || pause(OUTAGE));
+        let (p99, _) = p99_during(&nginx, load, || pause(OUTAGE));
         down.0.push(p99);
         let backlog = fill(&nginx);
         let (mut sink, filled) = (None, nginx.status("default").get("offered"));
 
-        let (p99, late) = p99_during(&nginx, &requests, || {
+        let (p99, late) = p99_during(&nginx, load, || {
             let sink = sink.insert(Sink::with(port, Options::modern(10)));
             let window = arrival(sink, 1)..arrival(sink, backlog);
             seconds.0.push((window.end - window.start).as_secs_f64());
@@ -60,10 +73,12 @@ pub fn run(report: &mut Report) {
         let dropped = status.get("dropped.buffer_full") + status.get("dropped.spool_full");
         assert_eq!(sink.unwrap().records("t") + dropped, filled + late);
     }
-    report.table(["p99 latency, ms", "No logging", "`kafka_topic`", "More"]);
+    let title = format!("p99 at {} requests a second, ms", number(rate.into()));
+    report.table([&title, "No logging", "This", "More"]);
     report.difference("Kafka is down", &nothing, &down, Target::AtMost(1.0));
     let name = format!("A full buffer and spool drain, in {} s", number(seconds.median()));
     report.difference(&name, &nothing, &draining, Target::AtMost(1.0));
+    report.difference("No module, and a neighbour uses the disk", &nothing, &control, Target::None);
 }
 
 /// Nothing listens on `broker_port` yet.
@@ -97,6 +112,17 @@ fn pause(duration: Duration) -> Range<Instant> {
     start..Instant::now()
 }
 
+/// Shows what the machine itself does to latency meanwhile. A replay syncs a mark for each run.
+fn use_disk(duration: Duration) -> Range<Instant> {
+    let (folder, start) = (Folder::new("neighbour"), Instant::now());
+    let mut file = File::create(folder.path().join("file")).unwrap();
+    while start.elapsed() < duration {
+        file.write_all(&[0; 4096]).and_then(|()| file.sync_data()).unwrap();
+        thread::sleep(Duration::from_millis(2));
+    }
+    start..Instant::now()
+}
+
 /// When the sink has that many records, to a millisecond or two.
 fn arrival(sink: &Sink, records: usize) -> Instant {
     let has_them = || sink.records("t") >= records;
@@ -109,7 +135,7 @@ fn arrival(sink: &Sink, records: usize) -> Instant {
 /// among those due in the window that it returns, and how many were sent in all.
 fn p99_during(
     nginx: &Nginx,
-    requests: &[String],
+    Load { requests, interval }: Load,
     scene: impl FnOnce() -> Range<Instant>,
 ) -> (f64, usize) {
     let streams = &[(); CONNECTIONS].map(|()| http::connect(nginx.port));
@@ -119,7 +145,7 @@ fn p99_during(
             let mut due = Instant::now();
             let turns = streams.iter().cycle().zip(requests.iter().cycle());
             for (mut stream, request) in turns.take_while(|_| !is_over.load(Relaxed)) {
-                due += INTERVAL;
+                due += interval;
                 thread::sleep(due.saturating_duration_since(Instant::now()));
                 sent.send(due).unwrap();
                 stream.write_all(request.as_bytes()).unwrap();
