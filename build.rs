@@ -1,7 +1,8 @@
 //! Fits the module to the nginx being built for: `ngx_feature` conditions, our few lines of C, the
 //! unwinder and the order of the code.
 
-use std::{env, path};
+use std::path::PathBuf;
+use std::{env, fs};
 
 const FLAGS: &str = "src/nginx/http/flags.c";
 const ORDER: &str = "src/code-order.ld";
@@ -34,12 +35,15 @@ fn main() {
 /// Left out unless the linker is known to take the script: gold and mold do not.
 fn order_code() {
     println!("cargo::rerun-if-changed={ORDER}");
-    let script = format!("-Wl,-T,{}", path::absolute(ORDER).unwrap().display());
+    // Cargo keeps a path in its own folder right when the tree is moved.
+    let folder = PathBuf::from(env::var_os("OUT_DIR").unwrap());
+    fs::write(folder.join("order.ld"), fs::read(ORDER).unwrap()).unwrap();
+    let script = format!("-T{}", folder.join("order.ld").display());
     let is_usual_linker = env::var_os("RUSTC_LINKER").is_none()
         && !env::var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default().contains("fuse-ld");
     let mut trial = cc::Build::new().get_compiler().to_command();
     trial.args(["-shared", &script, "-x", "c", "/dev/null", "-o", "trial.so"]);
-    trial.current_dir(env::var_os("OUT_DIR").unwrap());
+    trial.current_dir(folder);
     if is_usual_linker && trial.output().is_ok_and(|it| it.status.success()) {
         println!("cargo::rustc-link-arg={script}");
     }
