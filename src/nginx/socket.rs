@@ -126,7 +126,7 @@ impl Socket {
         .map_err(|error| self.explain(error))
     }
 
-    /// In one system call, except under TLS.
+    /// In one system call. Under TLS a client gives no pieces, and none may go past it.
     pub fn write_pieces(&mut self, pieces: &[&[u8]]) -> io::Result<usize> {
         if self.tls.is_some() {
             return self.write(pieces.first().copied().unwrap_or_default());

@@ -27,7 +27,7 @@ pub struct Config {
     pub auto_create_topics: AutoCreate,
     pub max_topics: usize,
     /// Where a batch's records average this size, their values are read from the ring and not
-    /// copied. No directive sets it.
+    /// copied. They can move between writes, so TLS needs `None`. No directive sets it.
     pub in_place_from: Option<usize>,
 
     // The rest is for Lua's clients.

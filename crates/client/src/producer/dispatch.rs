@@ -211,7 +211,10 @@ impl Producer {
         if all.bytes <= limit.bytes && all.records <= limit.records {
             return Front { size: all, below: self.ring.next_serial() };
         }
-        let (size, highest) = self.ring.fitting(queue, limit).expect("an empty queue fits");
+        let (size, highest) = self
+            .ring
+            .fitting(queue, limit)
+            .expect("the queue exceeds the limit, so it has records");
         Front { size, below: highest + 1 }
     }
 }

@@ -101,17 +101,18 @@ impl Producer {
         let wish = Wish::of(partition, flags & flag::HASHED != 0, key, self.config.partitioner);
         let (size, serial) = (staged.size(), self.ring.next_serial());
         let has_room = self.has_room_for_all(size);
+        let queue =
+            match self.topics[topic].forming_queue(wish, &self.ring, self.schedule.round(), now) {
+                Some(queue) if has_room => queue,
+                _ => match self.find_queue(topic, wish, size, now) {
+                    Ok(queue) => queue,
+                    Err(cause) => {
+                        return self.refuse(offer.topic, offer.sender, Reason::BufferFull, cause);
+                    }
+                },
+            };
         let state = &mut self.topics[topic];
         (state.used_at, state.is_trusted) = (now, state.is_trusted | is_trusted);
-        let queue = match state.forming_queue(wish, &self.ring, self.schedule.round(), now) {
-            Some(queue) if has_room => queue,
-            _ => match self.find_queue(topic, wish, size, now) {
-                Ok(queue) => queue,
-                Err(cause) => {
-                    return self.refuse(offer.topic, offer.sender, Reason::BufferFull, cause);
-                }
-            },
-        };
         self.ring.commit(staged, queue);
         let linger =
             if flags & flag::AWAITED != 0 || self.draining { 0 } else { self.config.linger };

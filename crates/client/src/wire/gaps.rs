@@ -10,14 +10,15 @@ use ngx_kafka_store::Record;
 /// Where the value of each of a batch's records belongs. Empty if the values were copied.
 #[derive(Default)]
 pub(crate) struct Gaps {
-    places: Vec<usize>,
+    /// Each with its length.
+    places: Vec<(usize, usize)>,
     /// Of the values together.
     len: usize,
 }
 
 impl Gaps {
     pub fn add(&mut self, place: usize, len: usize) {
-        self.places.push(place);
+        self.places.push((place, len));
         self.len += len;
     }
 
@@ -27,15 +28,19 @@ impl Gaps {
 
     /// The bytes around them have moved.
     pub fn shift(&mut self, by: isize) {
-        self.places.iter_mut().for_each(|place| *place = place.wrapping_add_signed(by));
+        self.places.iter_mut().for_each(|(place, _)| *place = place.wrapping_add_signed(by));
     }
 
     /// Each place with its value. `records` starts with those of the batch.
     pub fn values<'a>(
         &self,
-        records: impl Iterator<Item = Record<'a>>,
+        mut records: impl Iterator<Item = Record<'a>>,
     ) -> impl Iterator<Item = (usize, &'a [u8])> {
-        self.places.iter().copied().zip(records.map(|record| record.value().unwrap_or_default()))
+        self.places.iter().map(move |&(place, len)| {
+            let value = records.next().map(|record| record.value().unwrap_or_default());
+            debug_assert_eq!(value.map(<[u8]>::len), Some(len), "a batch's records have changed");
+            (place, value.unwrap_or_default())
+        })
     }
 }
 
