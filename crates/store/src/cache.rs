@@ -12,12 +12,12 @@ const AHEAD: usize = 4096;
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
 pub(crate) fn prefetch(bytes: &[u8], at: usize, len: usize) {
-    for line in (at..at + len).step_by(LINE) {
+    for line in 0..len.div_ceil(LINE) {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: a hint, which reads nothing and cannot fault.
         unsafe {
             use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            _mm_prefetch::<_MM_HINT_T0>(bytes.as_ptr().wrapping_add(line).cast());
+            _mm_prefetch::<_MM_HINT_T0>(bytes.as_ptr().wrapping_add(at + line * LINE).cast());
         }
     }
 }
