@@ -32,12 +32,7 @@ impl Producer {
             Topic::Variable(name) => (name, self.topics.find(name), check_variable_name(name)),
         };
         if let Err(rule) = check {
-            return self.refuse(
-                offer.topic,
-                offer.sender,
-                Reason::InvalidTopic,
-                Cause::BadName(rule),
-            );
+            return self.refuse(*offer, Reason::InvalidTopic, Cause::BadName(rule));
         }
         let is_trusted = !matches!(offer.topic, Topic::Variable(_));
         flags |= u8::from(is_trusted) * flag::TRUSTED;
@@ -50,7 +45,7 @@ impl Producer {
             }
             Placement::Invalid(text) => {
                 let cause = Cause::BadPartition(Excerpt::of(text));
-                return self.refuse(offer.topic, offer.sender, Reason::InvalidTopic, cause);
+                return self.refuse(*offer, Reason::InvalidTopic, cause);
             }
         };
 
@@ -60,26 +55,16 @@ impl Producer {
         let staged = match self.ring.stage(&envelope, content, self.max_record) {
             Ok(staged) => staged,
             Err(StageError::Full) => {
-                return self.refuse(
-                    offer.topic,
-                    offer.sender,
-                    Reason::BufferFull,
-                    Cause::BufferFull,
-                );
+                return self.refuse(*offer, Reason::BufferFull, Cause::BufferFull);
             }
             Err(StageError::NoSpace)
                 if measure(name, content, &mut self.scales)
                     .is_some_and(|size| size <= self.max_record()) =>
             {
-                return self.refuse(
-                    offer.topic,
-                    offer.sender,
-                    Reason::BufferFull,
-                    Cause::BufferFull,
-                );
+                return self.refuse(*offer, Reason::BufferFull, Cause::BufferFull);
             }
             Err(_) => {
-                return self.refuse(offer.topic, offer.sender, Reason::TooLarge, self.size_limit());
+                return self.refuse(*offer, Reason::TooLarge, self.size_limit());
             }
         };
         let topic = match offer.topic {
@@ -90,8 +75,7 @@ impl Producer {
         };
         let Some(topic) = topic else {
             return self.refuse(
-                offer.topic,
-                offer.sender,
+                *offer,
                 Reason::BufferFull,
                 Cause::TooManyTopics(self.config.max_topics),
             );
@@ -107,7 +91,7 @@ impl Producer {
                 _ => match self.find_queue(topic, wish, size, now) {
                     Ok(queue) => queue,
                     Err(cause) => {
-                        return self.refuse(offer.topic, offer.sender, Reason::BufferFull, cause);
+                        return self.refuse(*offer, Reason::BufferFull, cause);
                     }
                 },
             };
@@ -196,11 +180,11 @@ impl Producer {
         }
     }
 
+    /// Takes a copy of `offer`, so that the caller's can stay in registers.
     #[cold]
     fn refuse(
         &mut self,
-        topic: Topic,
-        sender: Sender,
+        Offer { topic, sender, .. }: Offer,
         reason: Reason,
         cause: Cause,
     ) -> Result<u64, Reason> {

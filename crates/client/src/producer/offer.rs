@@ -6,6 +6,7 @@ use super::TopicId;
 
 pub const MAX_TOPIC_LEN: usize = 249;
 
+#[derive(Clone, Copy)]
 pub struct Offer<'a> {
     pub topic: Topic<'a>,
     pub placement: Placement<'a>,

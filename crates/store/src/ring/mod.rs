@@ -15,6 +15,7 @@
 mod extents;
 mod links;
 mod queues;
+mod read_ahead;
 mod remains;
 #[cfg(test)]
 mod tests;

@@ -2,13 +2,7 @@
 
 use super::links::{Link, LinkId, NONE};
 use super::{Choice, Ring};
-use crate::cache;
-use crate::record::{RECORD_OVERHEAD, Record, field, flag};
-
-/// Records that [`Ring::stream`] asks the memory for before it needs them.
-const READ_AHEAD: usize = 4;
-/// A backlog of this size is still in the cache.
-const CACHED: usize = 384 * 1024;
+use crate::record::{Record, field, flag};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct QueueId(u32);
@@ -71,35 +65,6 @@ impl Ring {
     #[inline]
     pub fn records(&self, queue: QueueId) -> impl Iterator<Item = Record<'_>> {
         self.chain(queue).map(|link| self.linked(link))
-    }
-
-    /// As [`Self::records`], for one who will read them whole.
-    #[inline]
-    pub fn stream(&self, queue: QueueId) -> impl Iterator<Item = Record<'_>> {
-        let last_asked = self.chain(queue).nth(READ_AHEAD - 1).filter(|_| self.is_scattered(queue));
-        let mut ahead = self.links.chain(last_asked.map_or(NONE, |link| link.next));
-        self.records(queue).inspect(move |_| {
-            if let Some(link) = ahead.next() {
-                self.ask_for(link);
-            }
-        })
-    }
-
-    /// Asks the memory for the first records, some time before they are [streamed](Self::stream).
-    pub fn prefetch(&self, queue: QueueId) {
-        if self.live.bytes > CACHED {
-            for link in self.chain(queue).take(READ_AHEAD) {
-                self.ask_for(link);
-            }
-        }
-    }
-
-    /// Asks the memory for the first records' headers, some time before they are settled.
-    pub fn prefetch_headers(&self, queue: QueueId) {
-        for link in self.chain(queue).take(2 * READ_AHEAD) {
-            cache::prefetch(&self.memory, link.at as usize, 1);
-            cache::prefetch(&self.memory, link.at as usize + RECORD_OVERHEAD - 1, 1);
-        }
     }
 
     /// The first records that stay within `limit`, or the first alone, and their highest serial.
@@ -274,12 +239,6 @@ impl Ring {
         }
     }
 
-    /// Whether the processor will not have its records at hand, to judge by the first two.
-    fn is_scattered(&self, queue: QueueId) -> bool {
-        let first = self.links.get(self.queues.all[queue.0 as usize].first);
-        self.live.bytes > CACHED && self.links.get(first.next).at != first.at + first.size
-    }
-
     fn settle_one(&mut self, queue: QueueId, id: LinkId) {
         let Link { at, size, .. } = self.links.get(id);
         self.detach(queue, id);
@@ -317,14 +276,8 @@ impl Ring {
         }
     }
 
-    /// The processor follows a longer record by itself. One more line covers any alignment.
     #[inline]
-    fn ask_for(&self, link: Link) {
-        cache::prefetch(&self.memory, link.at as usize, (link.size as usize).min(1024) + 63);
-    }
-
-    #[inline]
-    fn chain(&self, queue: QueueId) -> impl Iterator<Item = Link> {
+    pub(super) fn chain(&self, queue: QueueId) -> impl Iterator<Item = Link> {
         self.links.chain(self.queues.all[queue.0 as usize].first)
     }
 
