@@ -1,6 +1,7 @@
 //! `kafka_cluster [name] { ... }`
 
 mod brokers;
+mod from_environment;
 
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -10,6 +11,7 @@ use ngx_kafka_client::{
 };
 use ngx_kafka_store::Ring;
 
+use self::from_environment::Arguments;
 use super::SpoolSettings;
 use super::security::{self, Security};
 use super::values::{Value, arguments, one_of, quote, set_once, usage};
@@ -48,6 +50,8 @@ struct Draft {
     given: Vec<&'static str>,
     /// The brokers that were written with a protocol.
     prefixed: Vec<(brokers::Prefix, Place)>,
+    /// A setting comes from an environment that this process does not have.
+    is_incomplete: bool,
 }
 
 /// The clusters of an `http` or `stream` block.
@@ -179,6 +183,7 @@ impl Clusters {
             security: Security::default(),
             given: Vec::new(),
             prefixed: Vec::new(),
+            is_incomplete: false,
         };
         conf.parse_block(|conf| draft.read_setting(conf))?;
         self.all.push(draft.finish(conf, &place)?);
@@ -225,7 +230,37 @@ impl Draft {
     fn read_setting(&mut self, conf: &mut Conf) -> Result<(), ConfError> {
         let words = conf.words();
         let name = self.recognise(&words)?;
-        let values = &arguments(name, &words)[..];
+        let values = arguments(name, &words);
+        if words[0].eq_ignore_ascii_case(name.as_bytes()) {
+            from_environment::warn_of_references(name, &values, conf);
+            return self.apply(name, &values, conf);
+        }
+        match from_environment::look_up(name, takes_one_argument(name), &values, conf)? {
+            Arguments::Unknown => self.is_incomplete = true,
+            Arguments::LeftOut => {}
+            Arguments::Found { variable, words } => {
+                let values: Vec<_> = words.iter().map(|text| Value { of: name, text }).collect();
+                return self.apply(name, &values, conf).map_err(|error| match error {
+                    ConfError::Here(text) => {
+                        format!("the environment variable \"{variable}\": {text}").into()
+                    }
+                    other => other,
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn apply(
+        &mut self,
+        name: &'static str,
+        values: &[Value],
+        conf: &mut Conf,
+    ) -> Result<(), ConfError> {
+        if self.given.contains(&name) && name != "sasl_extension" {
+            return Err(format!("duplicate \"{name}\": it may be given once").into());
+        }
+        self.given.push(name);
         if let Some((_, syntax, count, read)) = security::SETTINGS.iter().find(|it| it.0 == name) {
             if values.is_empty() || count.is_some_and(|count| count != values.len()) {
                 return Err(usage(name, syntax).into());
@@ -241,7 +276,7 @@ impl Draft {
             (Setting::Spool, [_, ..]) => cluster.spool = Some(SpoolSettings::read(values, conf)?),
             (Setting::Brokers, [_, ..]) => return Ok(self.read_brokers(values, conf)?),
             (Setting::Resolver, [_, ..]) => {
-                cluster.resolver = Some(Resolver::from_arguments(conf)?)
+                cluster.resolver = Some(Resolver::new(conf, values.iter().map(|it| it.text))?)
             }
             _ => return Err(usage(name, syntax).into()),
         }
@@ -256,13 +291,17 @@ impl Draft {
         Ok(())
     }
 
-    /// Returns the setting's name. Words that may be part of a password are kept out of the error.
-    fn recognise(&mut self, words: &[Vec<u8>]) -> Result<&'static str, String> {
+    /// Returns the setting's name, which its `_env` form shares. Words that may be part of a password
+    /// are kept out of the error.
+    fn recognise(&self, words: &[Vec<u8>]) -> Result<&'static str, String> {
         const PASSWORD: &str = "sasl_password";
         let names =
             || SETTINGS.iter().map(|it| it.0).chain(security::SETTINGS.iter().map(|it| it.0));
-        let is = |name: &str, word: &[u8]| name.as_bytes().eq_ignore_ascii_case(word);
-        let name = match names().find(|name| is(name, &words[0])) {
+        let is = |name: &str, word: &[u8]| {
+            let forms = [name.into(), format!("{name}{}", from_environment::SUFFIX)];
+            forms.iter().any(|form| form.as_bytes().eq_ignore_ascii_case(word))
+        };
+        match names().find(|name| is(name, &words[0])) {
             None if self.given.last() == Some(&PASSWORD) => Err(format!(
                 "unknown setting after \"{PASSWORD}\": a password with \";\" needs quotes"
             )),
@@ -276,16 +315,17 @@ impl Draft {
                 quote(words[0].split(|&byte| byte == b'=').next().unwrap_or_default()),
                 one_of(names())
             )),
-            Some(_) if words[1..].iter().any(|word| is(PASSWORD, word)) => {
+            // In an `_env` form, the first argument may well be a variable called SASL_PASSWORD.
+            Some(name)
+                if words
+                    .iter()
+                    .skip(if words[0].len() > name.len() { 2 } else { 1 })
+                    .any(|word| is(PASSWORD, word)) =>
+            {
                 Err(format!("missing \";\" before \"{PASSWORD}\""))
             }
-            Some(name) if self.given.contains(&name) && name != "sasl_extension" => {
-                Err(format!("duplicate \"{name}\": it may be given once"))
-            }
             Some(name) => Ok(name),
-        }?;
-        self.given.push(name);
-        Ok(name)
+        }
     }
 
     fn read_brokers(&mut self, values: &[Value], conf: &Conf) -> Result<(), String> {
@@ -303,7 +343,10 @@ impl Draft {
     }
 
     fn finish(self, conf: &Conf, place: &Place) -> Result<Cluster, ConfError> {
-        let Self { mut cluster, mut security, given, prefixed } = self;
+        let Self { mut cluster, mut security, given, prefixed, is_incomplete } = self;
+        if is_incomplete {
+            return Ok(cluster);
+        }
         let subject = format!("\"kafka_cluster\" {:?}", cluster.name);
         let at_block = |text: String| ConfError::At(place.clone(), format!("{subject}: {text}"));
         if cluster.client.brokers.is_empty() {
@@ -325,6 +368,11 @@ impl Draft {
         }
         Ok(cluster)
     }
+}
+
+fn takes_one_argument(name: &str) -> bool {
+    SETTINGS.iter().any(|it| it.0 == name && matches!(it.2, One(_)))
+        || security::SETTINGS.iter().any(|it| it.0 == name && it.2 == Some(1))
 }
 
 /// Whether the word is a `host:port`, which no setting's name is.

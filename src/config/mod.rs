@@ -1,6 +1,8 @@
 //! The directives' syntax. `V` is how a subsystem refers to its variables.
 
 mod cluster;
+mod constants;
+mod environment;
 mod formats;
 mod running;
 mod scope;
@@ -11,6 +13,7 @@ mod topic;
 pub mod values;
 
 pub use cluster::{CODECS, Cluster, ClusterKind, Clusters, MAX_BROKERS};
+pub use constants::Constants;
 pub use formats::{Formats, Predefined};
 pub use running::{Subsystems, set_lookup, with_clusters, with_clusters_of};
 pub use scope::{Scope, Uses};

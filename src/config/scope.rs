@@ -1,8 +1,8 @@
 //! What the directives need to know of a subsystem, http or stream.
 
-use ngx_kafka_render::{Syntax, Template};
+use ngx_kafka_render::{Resolved, Syntax, Template};
 
-use super::{ClusterKind, Predefined};
+use super::{ClusterKind, Constants, Predefined};
 use crate::nginx::{Conf, ConfError, Place, VariableIndex};
 
 pub trait Scope {
@@ -19,6 +19,11 @@ pub trait Scope {
         syntax: Syntax,
     ) -> Result<Self::Variable, String>;
 
+    fn constants(&mut self) -> &mut Constants;
+
+    /// Makes a constant known to nginx, for other modules' directives.
+    fn define_constant(conf: &mut Conf, name: &str, value: &[u8]) -> Result<(), ConfError>;
+
     /// Checks the variables, once all of the configuration has been read. Unless ours is the last
     /// module, another may still define some.
     fn check(&self, conf: &Conf, is_last_module: bool) -> Result<(), ConfError>;
@@ -29,7 +34,12 @@ pub trait Scope {
         strings: &[&[u8]],
         syntax: Syntax,
     ) -> Result<Template<Self::Variable>, String> {
-        Template::parse(strings, syntax, |name| self.variable(conf, name, syntax))
+        Template::parse_with_constants(strings, syntax, |name| {
+            match self.constants().as_text(name, syntax) {
+                Some(text) => Ok(Resolved::Constant(text)),
+                None => self.variable(conf, name, syntax).map(Resolved::Variable),
+            }
+        })
     }
 }
 

@@ -15,10 +15,14 @@ pub const MAX_SECRET: usize = 64 * 1024;
 const MAX_PEM: usize = 4 * 1024 * 1024;
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
-/// The password is the file's one line, and spaces belong to it.
 pub fn read_password(path: &Path) -> Result<Secret, String> {
+    read_line(path).map(|line| line.as_str().into())
+}
+
+/// Returns the file's one line. Spaces belong to it.
+pub fn read_line(path: &Path) -> Result<String, String> {
     match &read_passwords(path)?[..] {
-        [password] => Ok(password.as_str().into()),
+        [line] => Ok(line.clone()),
         _ => Err(format!("{path:?} has more than one line")),
     }
 }

@@ -83,7 +83,10 @@ pub const SETTINGS: &[(&str, &str, Option<usize>, Read)] = &[
     ("sasl", "PLAIN|SCRAM-SHA-256|SCRAM-SHA-512|OAUTHBEARER", Some(1),
         |it, values, _| fill(&mut it.mechanism, values[0].keyword(MECHANISMS))),
     ("sasl_user", "text", Some(1),
-        |it, values, _| fill(&mut it.user, credential(values[0]).map(String::from))),
+        |it, values, _| it.set_user(credential(values[0])?)),
+    ("sasl_user_file", "file", Some(1), |it, values, conf| {
+        it.set_user(&secrets::read_line(&conf.file_path(values[0].text))?)
+    }),
     ("sasl_password", "text", Some(1),
         |it, values, _| it.set_password(credential(values[0])?.into())),
     ("sasl_password_file", "file", Some(1),
@@ -164,6 +167,11 @@ impl Security {
             }
         };
         Ok((sasl, self.token_file))
+    }
+
+    fn set_user(&mut self, user: &str) -> Result<(), String> {
+        let both = "\"sasl_user\" and \"sasl_user_file\" cannot both be given";
+        self.user.replace(user.into()).map_or(Ok(()), |_| Err(both.into()))
     }
 
     fn set_password(&mut self, password: Secret) -> Result<(), String> {

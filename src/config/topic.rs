@@ -5,7 +5,7 @@ use ngx_kafka_render::{Syntax, Template};
 
 use super::Scope;
 use super::values::{Value, arguments, quote, set_once, usage};
-use crate::nginx::{Conf, Place};
+use crate::nginx::{Conf, ConfError, Place};
 
 const PARAMETERS: &str =
     "[format=name] [key=value] [header=name:value]... [partition=n] [cluster=name]";
@@ -15,6 +15,7 @@ pub const MAX_HEADERS: usize = 256;
 /// A directive as it was written. Its format and cluster may be defined further on.
 pub struct TopicDirective<V> {
     pub log: TopicLog<V>,
+    topic_text: Vec<u8>,
     pub format: Option<String>,
     pub cluster: Option<String>,
     pub place: Place,
@@ -73,22 +74,31 @@ impl<V: Copy> TopicDirective<V> {
         let values = arguments(directive, &words);
         let (name, parameters) =
             values.split_first().ok_or_else(|| usage(directive, &format!("topic {expected}")))?;
+        let topic = read_topic(name.text, conf, scope)?;
+        let topic_text = name.text.to_vec();
         let mut template = |text: &[u8]| scope.template(conf, &[text], Syntax::Script);
-        let topic = template(name.text)?;
-        let check =
-            if topic.as_literal().is_some() { check_topic_name } else { check_variable_name };
-        if let Err(rule) = check(&topic.with_variables_as(b"x")) {
-            return Err(format!("invalid topic {}: {rule}", quote(name.text)));
-        }
 
         let log =
             TopicLog { topic, key: None, headers: Vec::new(), partition: None, condition: None };
-        let mut directive = Self { log, format: None, cluster: None, place, needs_acks: false };
+        let mut directive =
+            Self { log, topic_text, format: None, cluster: None, place, needs_acks: false };
         for &value in parameters {
             read_own(value)
                 .unwrap_or_else(|| directive.read_parameter(value, &expected, &mut template))?;
         }
         Ok(directive)
+    }
+
+    /// Reads the topic again, once every constant is known. One that was defined further on may
+    /// make it literal.
+    pub fn apply_constants(
+        &mut self,
+        conf: &mut Conf,
+        scope: &mut impl Scope<Variable = V>,
+    ) -> Result<(), ConfError> {
+        let topic = read_topic(&self.topic_text, conf, scope);
+        self.log.topic = topic.map_err(|text| ConfError::At(self.place.clone(), text))?;
+        Ok(())
     }
 
     fn read_parameter(
@@ -129,6 +139,21 @@ impl<V: Copy> TopicDirective<V> {
             Ok(())
         } else {
             Err(value.invalid(expected))
+        }
+    }
+}
+
+fn read_topic<S: Scope>(
+    text: &[u8],
+    conf: &mut Conf,
+    scope: &mut S,
+) -> Result<Template<S::Variable>, String> {
+    let topic = scope.template(conf, &[text], Syntax::Script)?;
+    let check = if topic.as_literal().is_some() { check_topic_name } else { check_variable_name };
+    match check(&topic.with_variables_as(b"x")) {
+        Ok(()) => Ok(topic),
+        Err(rule) => {
+            Err(format!("invalid topic {}: {rule}", quote(topic.as_literal().unwrap_or(text))))
         }
     }
 }

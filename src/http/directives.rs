@@ -3,6 +3,7 @@
 use std::ffi::CStr;
 
 use super::{Capture, Content, Location, Main, pass, status};
+use crate::config::Constants;
 use crate::nginx::{Conf, ConfError, Syntax};
 
 pub struct Directive {
@@ -29,6 +30,12 @@ pub const DIRECTIVES: &[Directive] = &[
         level: Level::Http,
         syntax: Syntax::Block,
         read: |conf, main, _| main.outputs.clusters.read(conf),
+    },
+    Directive {
+        name: c"kafka_env",
+        level: Level::Http,
+        syntax: Syntax::Statement,
+        read: |conf, main, _| Constants::read(conf, &mut main.outputs.scope),
     },
     Directive {
         name: c"kafka_format",

@@ -5,7 +5,7 @@ use ngx_kafka_render::{Scratch, Syntax, Value, Variables};
 
 use self::Getter::{CurrentValue, Function};
 use super::{RequestContext, predefined};
-use crate::config::{ClusterKind, Predefined, Scope, Uses};
+use crate::config::{ClusterKind, Constants, Predefined, Scope, Uses};
 use crate::nginx::http::Request;
 use crate::nginx::{Conf, ConfError, VariableIndex, clock};
 use crate::sink::utc_time;
@@ -75,7 +75,10 @@ pub enum Variable {
 }
 
 #[derive(Default)]
-pub struct HttpScope(Uses);
+pub struct HttpScope {
+    uses: Uses,
+    constants: Constants,
+}
 
 impl Scope for HttpScope {
     type Variable = Variable;
@@ -104,12 +107,20 @@ impl Scope for HttpScope {
             b"kafka_request_body" => Variable::RequestBody,
             b"kafka_response_body" => Variable::ResponseBody,
             [digit @ b'1'..=b'9'] if syntax == Syntax::Script => Variable::Capture(digit - b'0'),
-            _ => Variable::Indexed(self.0.add(conf, name, Conf::http_variable)?),
+            _ => Variable::Indexed(self.uses.add(conf, name, Conf::http_variable)?),
         })
     }
 
+    fn constants(&mut self) -> &mut Constants {
+        &mut self.constants
+    }
+
+    fn define_constant(conf: &mut Conf, name: &str, value: &[u8]) -> Result<(), ConfError> {
+        conf.define_http_constant(name, value)
+    }
+
     fn check(&self, conf: &Conf, is_last_module: bool) -> Result<(), ConfError> {
-        self.0.check(conf, is_last_module, Conf::is_http_variable)
+        self.uses.check(conf, is_last_module, Conf::is_http_variable)
     }
 }
 

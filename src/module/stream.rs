@@ -93,8 +93,9 @@ unsafe extern "C" fn init_main(parser: *mut ngx_conf_t, _: *mut c_void) -> *mut 
     // SAFETY: nginx passes its parser.
     let mut conf = unsafe { Conf::from_raw(parser) };
     // SAFETY: the handler needs nothing but a live session.
-    let define_time =
-        |conf: &mut Conf| unsafe { conf.define_stream_variable("kafka_time", Some(on_get_time)) };
+    let define_time = |conf: &mut Conf| unsafe {
+        conf.define_stream_variable("kafka_time", Some(on_get_time), 0)
+    };
     conf_status(conf.run(layout::check_session) && conf.run(define_time))
 }
 

@@ -99,6 +99,13 @@ impl Conf {
         }
     }
 
+    /// The copy lives as long as the configuration, and has a NUL after it, as nginx's own words do.
+    pub(super) fn copy_to_pool(&mut self, text: &[u8]) -> Result<ngx_str_t, ConfError> {
+        // SAFETY: the parser has its pool.
+        let copy = unsafe { ngx_str_t::from_bytes((*self.0).pool, &[text, b"\0"].concat()) };
+        Ok(ngx_str_t { len: text.len(), ..copy.ok_or(ConfError::Logged)? })
+    }
+
     /// Reads the block that the directive opens, with `include` in place.
     pub fn parse_block(
         &mut self,

@@ -32,6 +32,12 @@ pub fn has_event_loop() -> bool {
     }
 }
 
+/// Whether this is `nginx -s`, which reads the configuration only to find the master.
+pub fn is_signaller() -> bool {
+    // SAFETY: a plain global.
+    unsafe { ffi::ngx_process as u32 == ffi::NGX_PROCESS_SIGNALLER }
+}
+
 /// Whether the process is exiting gracefully.
 pub fn is_exiting() -> bool {
     // SAFETY: a plain global.

@@ -30,13 +30,15 @@ struct Inner {
 }
 
 impl Resolver {
-    /// Takes the arguments of the statement being read as those of nginx's `resolver`.
-    pub fn from_arguments(conf: &mut Conf) -> Result<Self, ConfError> {
-        // SAFETY: `args` holds the name and then the arguments, all in the configuration's pool.
-        let resolver = unsafe {
-            let words = &mut (*(*conf.0).args).as_slice_mut::<ngx_str_t>()[1..];
-            ffi::ngx_resolver_create(conf.0, words.as_mut_ptr(), words.len())
-        };
+    /// Takes the arguments of nginx's `resolver`.
+    pub fn new<'a>(
+        conf: &mut Conf,
+        arguments: impl Iterator<Item = &'a [u8]>,
+    ) -> Result<Self, ConfError> {
+        let mut words: Vec<ngx_str_t> =
+            arguments.map(|word| conf.copy_to_pool(word)).collect::<Result<_, _>>()?;
+        // SAFETY: nginx keeps only the words' bytes, which are in the configuration's pool.
+        let resolver = unsafe { ffi::ngx_resolver_create(conf.0, words.as_mut_ptr(), words.len()) };
         NonNull::new(resolver).map(Self).ok_or(ConfError::Logged)
     }
 

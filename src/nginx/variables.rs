@@ -2,7 +2,7 @@
 
 use ngx::ffi::{self, ngx_int_t, ngx_pool_t, ngx_str_t, ngx_variable_value_t};
 
-use super::OK;
+use super::{Conf, ConfError, OK};
 
 #[derive(Clone, Copy)]
 pub struct VariableIndex(pub(super) u32);
@@ -66,6 +66,41 @@ pub unsafe fn fill(
         (*value).set_not_found(text.is_none().into());
     }
     OK
+}
+
+/// Returns the `data` with which [`get_constant`] gives `text`.
+pub(super) fn store_constant(conf: &mut Conf, text: &[u8]) -> Result<usize, ConfError> {
+    let text = conf.copy_to_pool(text)?;
+    // SAFETY: the parser has its pool, and the allocation is checked.
+    let place = unsafe {
+        ffi::ngx_pcalloc((*conf.0).pool, size_of::<ngx_str_t>()).cast::<ngx_str_t>().as_mut()
+    };
+    let place = place.ok_or(ConfError::Logged)?;
+    *place = text;
+    Ok(std::ptr::from_mut(place).expose_provenance())
+}
+
+/// The handler of a constant, for a request or a session.
+pub(super) unsafe extern "C" fn get_constant<T>(
+    _: *mut T,
+    value: *mut ngx_variable_value_t,
+    data: usize,
+) -> ngx_int_t {
+    // SAFETY: `data` is from `store_constant`, and nginx passes a value to fill.
+    unsafe {
+        let text = *std::ptr::with_exposed_provenance::<ngx_str_t>(data);
+        (*value).data = text.data;
+        (*value).set_len(text.len as _);
+        (*value).set_valid(1);
+        (*value).set_no_cacheable(0);
+        (*value).set_not_found(0);
+    }
+    OK
+}
+
+/// nginx would let a constant take the place of a `map` or a `set`, which would then change it.
+pub(super) fn duplicate(name: &str) -> ConfError {
+    format!("the duplicate \"{name}\" variable").into()
 }
 
 /// Returns a group of the last regular expression that matched.

@@ -75,8 +75,9 @@ impl<S: Scope> Outputs<S> {
 
     pub fn finish(&mut self, conf: &mut Conf, is_last_module: bool) -> Result<(), ConfError> {
         self.scope.check(conf, is_last_module)?;
-        for TopicDirective { log, format, cluster, place, needs_acks } in self.directives.drain(..)
-        {
+        for mut directive in self.directives.drain(..) {
+            directive.apply_constants(conf, &mut self.scope)?;
+            let TopicDirective { log, format, cluster, place, needs_acks, .. } = directive;
             let at = |text| ConfError::At(place.clone(), text);
             let cluster = self.clusters.find(cluster.as_deref()).map_err(at)?;
             if needs_acks

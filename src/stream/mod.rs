@@ -6,6 +6,7 @@ use std::ffi::CStr;
 
 use variables::StreamScope;
 
+use crate::config::Constants;
 use crate::nginx::{Conf, ConfError, Syntax};
 use crate::sink::{Logs, Outputs};
 
@@ -25,6 +26,12 @@ pub const DIRECTIVES: &[Directive] = &[
         is_allowed_in_server: false,
         syntax: Syntax::Block,
         read: |conf, main, _| main.clusters.read(conf),
+    },
+    Directive {
+        name: c"kafka_env",
+        is_allowed_in_server: false,
+        syntax: Syntax::Statement,
+        read: |conf, main, _| Constants::read(conf, &mut main.scope),
     },
     Directive {
         name: c"kafka_format",

@@ -3,7 +3,7 @@
 use ngx_kafka_render::FieldType::{Number, String as Text};
 use ngx_kafka_render::{Scratch, Syntax, Value, Variables};
 
-use crate::config::{ClusterKind, Predefined, Scope, Uses};
+use crate::config::{ClusterKind, Constants, Predefined, Scope, Uses};
 use crate::nginx::stream::Session;
 use crate::nginx::{Conf, ConfError, VariableIndex, clock};
 use crate::sink::utc_time;
@@ -16,7 +16,10 @@ pub enum Variable {
 }
 
 #[derive(Default)]
-pub struct StreamScope(Uses);
+pub struct StreamScope {
+    uses: Uses,
+    constants: Constants,
+}
 
 impl Scope for StreamScope {
     type Variable = Variable;
@@ -48,12 +51,20 @@ impl Scope for StreamScope {
             [digit @ b'1'..=b'9'] if syntax == Syntax::Script => {
                 Ok(Variable::Capture(digit - b'0'))
             }
-            _ => self.0.add(conf, name, Conf::stream_variable).map(Variable::Indexed),
+            _ => self.uses.add(conf, name, Conf::stream_variable).map(Variable::Indexed),
         }
     }
 
+    fn constants(&mut self) -> &mut Constants {
+        &mut self.constants
+    }
+
+    fn define_constant(conf: &mut Conf, name: &str, value: &[u8]) -> Result<(), ConfError> {
+        conf.define_stream_constant(name, value)
+    }
+
     fn check(&self, conf: &Conf, is_last_module: bool) -> Result<(), ConfError> {
-        self.0.check(conf, is_last_module, Conf::is_stream_variable)
+        self.uses.check(conf, is_last_module, Conf::is_stream_variable)
     }
 }
 

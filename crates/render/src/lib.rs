@@ -14,7 +14,7 @@ mod value;
 pub use escape::{Escape, quote_json};
 pub use format::Format;
 pub use json::{FieldType, JsonBuilder};
-pub use template::{Syntax, Template};
+pub use template::{Resolved, Syntax, Template};
 pub use value::{Scratch, Value};
 
 /// Where values come from. `V` is whatever the caller resolved a variable's name to.

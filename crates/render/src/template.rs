@@ -19,12 +19,28 @@ pub enum Syntax {
     Script,
 }
 
+/// What a name after `$` stands for.
+pub enum Resolved<V> {
+    Variable(V),
+    /// It becomes part of the template's own text.
+    Constant(Vec<u8>),
+}
+
 impl<V: Copy> Template<V> {
     /// Joins `strings`; a variable's name ends with its string. `resolve` is given each name.
     pub fn parse(
         strings: &[&[u8]],
         syntax: Syntax,
         mut resolve: impl FnMut(&[u8]) -> Result<V, String>,
+    ) -> Result<Self, String> {
+        Self::parse_with_constants(strings, syntax, |name| resolve(name).map(Resolved::Variable))
+    }
+
+    /// Does as [`parse`](Self::parse), where some names have their values already.
+    pub fn parse_with_constants(
+        strings: &[&[u8]],
+        syntax: Syntax,
+        mut resolve: impl FnMut(&[u8]) -> Result<Resolved<V>, String>,
     ) -> Result<Self, String> {
         let mut parts = Vec::new();
         let mut text = Vec::new();
@@ -36,8 +52,13 @@ impl<V: Copy> Template<V> {
                     let string = string.escape_ascii();
                     format!("invalid variable in \"{string}\", expected $name or ${{name}}")
                 })?;
-                parts.push((Literal::new(&text), resolve(name)?));
-                text.clear();
+                match resolve(name)? {
+                    Resolved::Constant(value) => text.extend(value),
+                    Resolved::Variable(variable) => {
+                        parts.push((Literal::new(&text), variable));
+                        text.clear();
+                    }
+                }
                 rest = after;
             }
             text.extend_from_slice(rest);

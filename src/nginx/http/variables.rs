@@ -23,6 +23,15 @@ impl Conf {
         }
     }
 
+    pub fn define_http_constant(&mut self, name: &str, text: &[u8]) -> Result<(), ConfError> {
+        if self.is_http_variable(name.as_bytes()) {
+            return Err(variables::duplicate(name));
+        }
+        let data = variables::store_constant(self, text)?;
+        // SAFETY: the handler is the one for this data.
+        unsafe { self.define_http_variable(name, Some(variables::get_constant), data) }
+    }
+
     /// Defines a variable that is evaluated at each use.
     ///
     /// # Safety

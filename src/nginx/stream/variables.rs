@@ -32,15 +32,25 @@ impl Conf {
         }
     }
 
+    pub fn define_stream_constant(&mut self, name: &str, text: &[u8]) -> Result<(), ConfError> {
+        if self.is_stream_variable(name.as_bytes()) {
+            return Err(variables::duplicate(name));
+        }
+        let data = variables::store_constant(self, text)?;
+        // SAFETY: the handler is the one for this data.
+        unsafe { self.define_stream_variable(name, Some(variables::get_constant), data) }
+    }
+
     /// Defines a variable that is evaluated at each use.
     ///
     /// # Safety
     ///
-    /// `handler` is fit to be called for any session.
+    /// `handler` is fit to be called with `data` for any session.
     pub unsafe fn define_stream_variable(
         &mut self,
         name: &str,
         handler: ffi::ngx_stream_get_variable_pt,
+        data: usize,
     ) -> Result<(), ConfError> {
         let mut name = borrowed(name.as_bytes()).unwrap_or_default();
         // SAFETY: the function has this type, and is called inside `stream`; it copies the name.
@@ -49,7 +59,9 @@ impl Conf {
             let add = add.ok_or(String::from("this nginx does not export stream's functions"))?;
             add(self.0, &mut name, ffi::NGX_STREAM_VAR_NOCACHEABLE as _).as_mut()
         };
-        variable.ok_or(ConfError::Logged)?.get_handler = handler;
+        let variable = variable.ok_or(ConfError::Logged)?;
+        variable.get_handler = handler;
+        variable.data = data;
         Ok(())
     }
 }

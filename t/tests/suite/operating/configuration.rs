@@ -248,7 +248,7 @@ fn what_people_write_is_accepted() {
          }
          kafka_cluster later {
              brokers 'PLAINTEXT://a.example:9092, [::1]:9093,' b plaintext://10.0.0.1;
-             client_id $not_a_variable;
+             client_id costs-5$;
              ACKS All; Partitioner CRC32; compression ZSTD Level=3; idempotence ON;
              linger 0; retry_backoff 5s; buffer 1G; batch_size 1M; auto_create_topics OFF;
          }",
