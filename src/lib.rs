@@ -1,6 +1,7 @@
 //! An nginx module that writes to Kafka from inside the worker. See `docs/architecture.md`.
 
 mod config;
+mod error_log;
 mod http;
 mod lua;
 mod master;

@@ -124,18 +124,11 @@ impl<V: Copy> TopicDirective<V> {
             };
             set_once(&mut log.partition, parsed, partition)
         } else if let Some(header) = value.parameter("header") {
-            let colon = header.text.iter().position(|&byte| byte == b':');
-            let name = colon.map(|colon| Value { text: &header.text[..colon], ..header }.name());
-            let Some(name) = name.and_then(Result::ok).filter(|name| !name.contains('$')) else {
-                return Err(
-                    header.invalid("name:value, with a name of 1 to 255 bytes and no variables")
-                );
-            };
+            let (name, text) = header.name_and_value()?;
             if log.headers.len() == MAX_HEADERS {
                 return Err(header.invalid(&format!("at most {MAX_HEADERS} headers")));
             }
-            let text = template(&header.text[name.len() + 1..])?;
-            log.headers.push((name, text));
+            log.headers.push((name, template(text.text)?));
             Ok(())
         } else {
             Err(value.invalid(expected))

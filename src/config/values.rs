@@ -37,6 +37,17 @@ impl<'a> Value<'a> {
             .ok_or_else(|| self.invalid(&one_of(choices.iter().map(|it| it.0))))
     }
 
+    /// Splits `name:value` at its first colon.
+    pub fn name_and_value(self) -> Result<(String, Self), String> {
+        let colon = self.text.iter().position(|&byte| byte == b':');
+        let name = colon.and_then(|colon| Self { text: &self.text[..colon], ..self }.name().ok());
+        let name = name.filter(|name| !name.contains('$')).ok_or_else(|| {
+            self.invalid("name:value, with a name of 1 to 255 bytes and no variables")
+        })?;
+        let value = Self { text: &self.text[name.len() + 1..], ..self };
+        Ok((name, value))
+    }
+
     pub fn number(self, range: RangeInclusive<u64>) -> Result<u64, String> {
         let number = str::from_utf8(self.text).ok().and_then(|text| text.parse().ok());
         let expected =

@@ -56,6 +56,12 @@ pub const DIRECTIVES: &[Directive] = &[
         read: |conf, main, location| main.outputs.read_topic(conf, &mut location.logs),
     },
     Directive {
+        name: c"kafka_error_log",
+        level: Level::Http,
+        syntax: Syntax::Statement,
+        read: |conf, main, _| main.outputs.error_logs.read(conf),
+    },
+    Directive {
         name: c"kafka_pass",
         level: Level::Content,
         syntax: Syntax::Statement,

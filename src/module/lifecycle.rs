@@ -6,9 +6,10 @@
 use ngx::ffi::{self, ngx_cycle_t, ngx_int_t};
 
 use super::http;
-use crate::config::Subsystems;
+use crate::config::{Clusters, Subsystems};
 use crate::nginx::{Cycle, OK, guard, process};
-use crate::{lua, master, worker};
+use crate::sink::ErrorLogs;
+use crate::{error_log, lua, master, worker};
 
 pub(super) fn subsystems(cycle: Cycle<'_>) -> Subsystems<'_> {
     #[cfg(ngx_feature = "stream")]
@@ -18,13 +19,32 @@ pub(super) fn subsystems(cycle: Cycle<'_>) -> Subsystems<'_> {
     Subsystems { http: http::main_of(cycle).map(|main| &main.outputs.clusters), stream }
 }
 
-pub(super) unsafe extern "C" fn init_module(cycle: *mut ngx_cycle_t) -> ngx_int_t {
+/// Returns what each block knows of the error log, with its clusters.
+fn error_logs(cycle: Cycle<'_>) -> Vec<(&ErrorLogs, &Clusters)> {
+    let mut blocks = Vec::new();
+    blocks.extend(http::main_of(cycle).map(|it| (&it.outputs.error_logs, &it.outputs.clusters)));
+    #[cfg(ngx_feature = "stream")]
+    blocks.extend(super::stream::main_of(cycle).map(|it| (&it.error_logs, &it.clusters)));
+    blocks
+}
+
+pub(super) unsafe extern "C" fn init_module(raw: *mut ngx_cycle_t) -> ngx_int_t {
     // SAFETY: this is a plain global.
     let is_test = unsafe { ffi::ngx_test_config != 0 };
     // SAFETY: nginx passes the cycle that it has just read.
-    let cycle = unsafe { Cycle::from_raw(cycle) };
+    let cycle = unsafe { Cycle::from_raw(raw) };
     if !is_test {
         guard((), || {
+            let blocks = error_logs(cycle);
+            if let Some(sink) = blocks.iter().find_map(|(logs, _)| logs.sink.as_ref()) {
+                let chains = blocks.iter().flat_map(|(logs, _)| logs.chains.clone()).collect();
+                // SAFETY: this is the hook, and the chains are this cycle's.
+                error_log::prepare(sink, |tap| unsafe { tap.attach(raw, chains) });
+            }
+        });
+        guard((), || {
+            // SAFETY: as above. The earlier reference has not outlived the change to its logs.
+            let cycle = unsafe { Cycle::from_raw(raw) };
             master::prepare(&subsystems(cycle).clusters(), &process::identity_of(cycle.fields()))
         });
     }
@@ -44,6 +64,11 @@ pub(super) unsafe extern "C" fn init_process(cycle: *mut ngx_cycle_t) -> ngx_int
             if let Some(main) = super::stream::main_of(cycle) {
                 main.start_worker();
             }
+            for (logs, clusters) in error_logs(cycle) {
+                if let Some(sink) = &logs.sink {
+                    error_log::start_worker(sink, clusters.all());
+                }
+            }
             worker::start_ticking();
         });
     }
@@ -57,4 +82,5 @@ pub(super) unsafe extern "C" fn exit_process(_: *mut ngx_cycle_t) {
 
 pub(super) unsafe extern "C" fn exit_master(_: *mut ngx_cycle_t) {
     guard((), master::exit);
+    guard((), error_log::exit_master);
 }

@@ -9,7 +9,7 @@ use ngx::ffi::{
 
 use super::configuration::{self, create, create_main};
 use crate::nginx::environment::keep_variables;
-use crate::nginx::stream::{Session, core_conf, layout, main_conf};
+use crate::nginx::stream::{Session, core_conf, error_log, layout, main_conf};
 use crate::nginx::{
     Conf, ConfError, Cycle, ERROR, OK, clock, conf_status, guard, modules, variables,
 };
@@ -100,12 +100,17 @@ unsafe extern "C" fn init_main(parser: *mut ngx_conf_t, _: *mut c_void) -> *mut 
 }
 
 unsafe extern "C" fn merge_server(
-    _: *mut ngx_conf_t,
+    parser: *mut ngx_conf_t,
     parent: *mut c_void,
     child: *mut c_void,
 ) -> *mut c_char {
     // SAFETY: two distinct values from `create::<Logs>`.
     unsafe { (*child.cast::<Logs>()).inherit(&*parent.cast()) };
+    // SAFETY: the parser is at the child, and nothing else refers to our main configuration.
+    if let Some(main) = unsafe { main_conf::<Main>(parser, module()) } {
+        // SAFETY: as above.
+        main.error_logs.chains.extend(unsafe { error_log(parser) });
+    }
     conf_status(true)
 }
 

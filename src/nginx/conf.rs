@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::{fmt, ptr};
+use std::{fmt, iter, ptr};
 
 use ngx::core::{NGX_CONF_ERROR, NGX_CONF_OK};
 use ngx::ffi::{self, ngx_command_t, ngx_conf_t, ngx_module_t, ngx_str_t};
@@ -62,6 +62,27 @@ impl Conf {
         // SAFETY: the parser has a file, or the command line, until the last hook has run.
         let file = unsafe { &*(*self.0).conf_file };
         Place { file: String::from_utf8_lossy(file.file.name.as_bytes()).into(), line: file.line }
+    }
+
+    /// Returns `$hostname`.
+    pub fn hostname(&self) -> Vec<u8> {
+        // SAFETY: the parser has its cycle.
+        unsafe { &*(*self.0).cycle }.hostname.as_bytes().to_vec()
+    }
+
+    /// Returns false if this configuration has been given the marker before, in whichever block.
+    pub fn mark_once(&mut self, marker: &'static u8) -> Result<bool, ConfError> {
+        let marker = ptr::from_ref(marker).cast_mut().cast();
+        // SAFETY: the parser has its pool. A cleanup without a handler is only an entry in its list.
+        unsafe {
+            let pool = (*self.0).pool;
+            let mut cleanups = iter::successors((*pool).cleanup.as_ref(), |it| it.next.as_ref());
+            if cleanups.any(|cleanup| cleanup.data == marker) {
+                return Ok(false);
+            }
+            ffi::ngx_pool_cleanup_add(pool, 0).as_mut().ok_or(ConfError::Logged)?.data = marker;
+        }
+        Ok(true)
     }
 
     /// A relative name starts from the main configuration file's folder, as for certificates.

@@ -5,6 +5,7 @@ use std::cell::Cell;
 use ngx::ffi::{self, ngx_log_t};
 
 pub const ALERT: u32 = ffi::NGX_LOG_ALERT;
+pub const CRITICAL: u32 = ffi::NGX_LOG_CRIT;
 pub const EMERG: u32 = ffi::NGX_LOG_EMERG;
 pub const ERROR: u32 = ffi::NGX_LOG_ERR;
 pub const INFO: u32 = ffi::NGX_LOG_INFO;
@@ -18,7 +19,12 @@ pub fn write(level: u32, text: &str) {
 
 /// Writes a line about one cluster.
 pub fn cluster(level: u32, name: &str, text: &str) {
-    write(level, &format!("kafka cluster {name:?}: {text}"));
+    write(level, &about_cluster(name, text));
+}
+
+/// Returns the message that [`cluster`] writes.
+pub fn about_cluster(name: &str, text: &str) -> String {
+    format!("kafka cluster {name:?}: {text}")
 }
 
 /// # Safety

@@ -12,11 +12,13 @@ pub mod heap;
 pub mod http;
 mod layout;
 pub mod log;
+mod log_tap;
 pub mod lua;
 pub mod modules;
 mod notifier;
 pub mod process;
 mod resolver;
+pub mod shared_memory;
 mod socket;
 #[cfg(ngx_feature = "stream")]
 pub mod stream;
@@ -29,6 +31,7 @@ use std::rc::Rc;
 
 pub use conf::{Conf, ConfError, Place, Syntax, conf_status, parse_millis, parse_size};
 pub use cycle::Cycle;
+pub use log_tap::{LogChain, Tap};
 use ngx::ffi::{NGX_ERROR, NGX_OK, ngx_int_t};
 pub use notifier::{Notification, Notifier, Waker};
 pub use resolver::{Lookup, Resolver};

@@ -23,6 +23,23 @@ pub fn serves_requests() -> bool {
     matches!(unsafe { ffi::ngx_process } as u32, ffi::NGX_PROCESS_WORKER | ffi::NGX_PROCESS_SINGLE)
 }
 
+/// Of the workers of one configuration, this is true for one, and for any that replaces it.
+pub fn is_first_worker() -> bool {
+    // SAFETY: a plain global.
+    serves_requests() && unsafe { ffi::ngx_worker } == 0
+}
+
+pub fn id() -> u32 {
+    // SAFETY: a plain global.
+    unsafe { ffi::ngx_pid as u32 }
+}
+
+pub fn is_alive(id: u32) -> bool {
+    // SAFETY: signal 0 only asks.
+    let result = unsafe { libc::kill(id as _, 0) };
+    result == 0 || io::Error::last_os_error().raw_os_error() != Some(libc::ESRCH)
+}
+
 /// Returns false in the master, and while the first configuration is read.
 pub fn has_event_loop() -> bool {
     // SAFETY: plain globals, and there is always a cycle.

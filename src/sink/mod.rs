@@ -1,8 +1,10 @@
 //! What http and stream share: clusters, formats and `kafka_topic`, from reading to running.
 
+mod error_log;
 mod time;
 mod topic_sink;
 
+pub use error_log::{ErrorLogSink, ErrorLogs};
 pub use time::utc_time;
 pub use topic_sink::{Rendering, TopicSink};
 
@@ -16,6 +18,7 @@ pub struct Outputs<S: Scope> {
     pub clusters: Clusters,
     formats: Formats<S::Variable>,
     pub scope: S,
+    pub error_logs: ErrorLogs,
     /// They become `sinks`, in the same order, once all of the configuration has been read.
     directives: Vec<TopicDirective<S::Variable>>,
     sinks: Vec<TopicSink<S::Variable>>,
@@ -36,6 +39,7 @@ impl<S: Scope + Default> Default for Outputs<S> {
             clusters: Clusters::new(S::KIND),
             formats: Formats::default(),
             scope: S::default(),
+            error_logs: ErrorLogs::default(),
             directives: Vec::new(),
             sinks: Vec::new(),
             has_log: false,
@@ -75,6 +79,7 @@ impl<S: Scope> Outputs<S> {
 
     pub fn finish(&mut self, conf: &mut Conf, is_last_module: bool) -> Result<(), ConfError> {
         self.scope.check(conf, is_last_module)?;
+        self.error_logs.finish(conf, self.scope.constants(), &self.clusters)?;
         for mut directive in self.directives.drain(..) {
             directive.apply_constants(conf, &mut self.scope)?;
             let TopicDirective { log, format, cluster, place, needs_acks, .. } = directive;

@@ -46,6 +46,12 @@ pub const DIRECTIVES: &[Directive] = &[
         read: |conf, main, _| main.read_json(conf),
     },
     Directive {
+        name: c"kafka_error_log",
+        is_allowed_in_server: false,
+        syntax: Syntax::Statement,
+        read: |conf, main, _| main.error_logs.read(conf),
+    },
+    Directive {
         name: c"kafka_topic",
         is_allowed_in_server: true,
         syntax: Syntax::Statement,

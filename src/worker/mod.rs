@@ -63,6 +63,11 @@ pub fn driver_of(cluster: &Cluster) -> Option<Rc<Driver>> {
     WORKER.with_borrow(|worker| worker.driver_of(cluster))
 }
 
+/// From now on, and for as long as it lives, the task is told of each stage.
+pub fn add_task(task: Rc<dyn Task>) {
+    WORKER.with_borrow(|worker| worker.add_task(task));
+}
+
 /// Ticks look for what no event tells of: above all, another worker's death.
 pub fn start_ticking() {
     WORKER.with_borrow(Worker::start_ticking);

@@ -14,7 +14,7 @@ use super::lifecycle;
 use crate::http::{self, CONTEXT, DIRECTIVES, Directive, Level, Location, Main, Step};
 use crate::nginx::environment::keep_variables;
 use crate::nginx::http::{Request, Verdict, check_layout};
-use crate::nginx::{Conf, ConfError, Cycle, ERROR, OK, conf_status, guard};
+use crate::nginx::{Conf, ConfError, Cycle, ERROR, LogChain, OK, conf_status, guard};
 
 #[unsafe(no_mangle)]
 #[allow(non_upper_case_globals)]
@@ -143,6 +143,9 @@ unsafe extern "C" fn merge_location(
         child.inherit(&*parent.cast(), core.noname() != 0 && core.handler.is_none());
         if child.has_content() && core.lmt_excpt() != 0 {
             core.handler = Some(content_phase);
+        }
+        if let Some(mut main) = main_conf(&*parser) {
+            main.as_mut().outputs.error_logs.chains.extend(LogChain::from_raw(core.error_log));
         }
     }
     conf_status(true)

@@ -88,6 +88,7 @@ fn check_configurations() -> Result<(), ConfError> {
         (c"client_max_body_size", offset_of!(Location, client_max_body_size)),
         (c"keepalive_requests", offset_of!(Location, keepalive_requests)),
         (c"client_body_temp_path", offset_of!(Location, client_body_temp_path)),
+        (c"types_hash_max_size", offset_of!(Location, types_hash_max_size)),
     ];
     check_directives("ngx_http_core_loc_conf_t", core, &location)
 }

@@ -1,8 +1,8 @@
-//! The main configurations of stream's modules, while a `stream` block is read.
+//! The configurations of stream's modules, while a `stream` block is read.
 
 use ngx::ffi::{self, ngx_conf_t, ngx_module_t, ngx_stream_conf_ctx_t};
 
-use crate::nginx::modules;
+use crate::nginx::{LogChain, modules};
 
 /// # Safety
 ///
@@ -31,4 +31,16 @@ pub unsafe fn core_conf<'a>(
 ) -> Option<&'a mut ffi::ngx_stream_core_main_conf_t> {
     // SAFETY: by the caller's promise.
     unsafe { main_conf(parser, modules::find(&*(*parser).cycle, c"ngx_stream_core_module")?) }
+}
+
+/// # Safety
+///
+/// The parser is at a server of `stream`.
+pub unsafe fn error_log(parser: *mut ngx_conf_t) -> Option<LogChain> {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        let core = modules::find(&*(*parser).cycle, c"ngx_stream_core_module")?;
+        let server = (*(*parser).ctx.cast::<ngx_stream_conf_ctx_t>()).srv_conf.add(core.ctx_index);
+        LogChain::from_raw((*server.read().cast::<ffi::ngx_stream_core_srv_conf_t>()).error_log)
+    }
 }

@@ -8,7 +8,7 @@ mod variables;
 
 use std::ffi::{CStr, c_void};
 
-pub use conf::{core_conf, main_conf};
+pub use conf::{core_conf, error_log, main_conf};
 pub use session::Session;
 
 /// Returns null if there is no such symbol.

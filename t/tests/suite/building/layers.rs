@@ -8,7 +8,7 @@ use ngx_kafka_tests::project_root;
 /// The top layer comes first. Folders of one layer do not import each other.
 const LAYERS: &[&[&str]] = &[
     &["module"],
-    &["http", "stream", "lua"],
+    &["http", "stream", "lua", "error_log"],
     &["status"],
     &["sink"],
     &["worker"],

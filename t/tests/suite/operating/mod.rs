@@ -2,6 +2,7 @@
 
 mod configuration;
 mod environment;
+mod error_log;
 mod examples;
 mod manual;
 mod status;

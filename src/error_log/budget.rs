@@ -1,0 +1,71 @@
+//! Keeps a flood of errors from taking the room of other records. Lines that are over the budget
+//! stay in their queue.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use ngx_kafka_client::{Fate, Millis, Producer, Receipt};
+
+/// Lines may have one part in so many of the buffer, and of the spool.
+const SHARE: usize = 8;
+/// With their share of the spool used up, one line in this time finds out whether Kafka is back.
+const PROBE_INTERVAL: Millis = 5_000;
+
+pub struct Budget {
+    /// These are the sizes of the lines in the buffer, oldest first.
+    sizes: VecDeque<usize>,
+    buffered: usize,
+    /// All workers have spooled this many bytes since Kafka last took a line.
+    spooled: &'static AtomicU64,
+    spool_share: u64,
+    last_taken: Millis,
+    is_exiting: bool,
+}
+
+impl Budget {
+    pub fn new(spooled: &'static AtomicU64, spool_size: Option<usize>) -> Self {
+        Self {
+            sizes: VecDeque::new(),
+            buffered: 0,
+            spooled,
+            spool_share: spool_size.map_or(u64::MAX, |size| (size / SHARE) as u64),
+            last_taken: 0,
+            is_exiting: false,
+        }
+    }
+
+    /// Whether a record of `size` bytes may be offered now.
+    pub fn allows(&self, size: usize, producer: &Producer, now: Millis) -> bool {
+        let capacity = producer.capacity();
+        let wanted = self.buffered + size;
+        if producer.buffered().bytes > capacity / 4 * 3 {
+            false
+        } else if self.spooled.load(Relaxed) + wanted as u64 > self.spool_share {
+            self.sizes.is_empty() && now >= self.last_taken + PROBE_INTERVAL
+        } else {
+            self.is_exiting || self.sizes.is_empty() || wanted <= capacity / SHARE
+        }
+    }
+
+    pub fn take(&mut self, size: usize, now: Millis) {
+        self.sizes.push_back(size);
+        self.buffered += size;
+        self.last_taken = now;
+    }
+
+    /// A receipt does not say which lines it is about, so the oldest stand in for them.
+    pub fn settle(&mut self, receipt: &Receipt) {
+        let bytes: usize = self.sizes.drain(..receipt.records.min(self.sizes.len())).sum();
+        self.buffered -= bytes;
+        match receipt.fate {
+            Fate::Spooled => _ = self.spooled.fetch_add(bytes as u64, Relaxed),
+            Fate::Delivered { .. } => self.spooled.store(0, Relaxed),
+            Fate::Failed { .. } => {}
+        }
+    }
+
+    /// No request is left that could need the buffer.
+    pub fn open_buffer(&mut self) {
+        self.is_exiting = true;
+    }
+}
