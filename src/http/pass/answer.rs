@@ -77,8 +77,12 @@ impl From<Reason> for Refusal {
             Reason::BufferFull | Reason::SpoolFull => {
                 (503, "there is no room now; nothing was written")
             }
-            Reason::Timeout | Reason::Shutdown | Reason::Lost => {
-                (503, "Kafka is not available; nothing was written")
+            // A literal topic is waited for, so this is also the answer while it does not exist.
+            Reason::Timeout => {
+                (503, "the topic is missing or could not be reached in time; nothing was written")
+            }
+            Reason::Shutdown | Reason::Lost => {
+                (503, "the server could not pass it on; nothing was written")
             }
         };
         Self::new(status, reason.name(), message)

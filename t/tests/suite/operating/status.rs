@@ -10,6 +10,7 @@ use std::{fs, thread};
 use ngx_kafka_tests::fake_broker::FakeBroker;
 use ngx_kafka_tests::http::{request, send_numbered};
 use ngx_kafka_tests::{Nginx, Server, Setup, free_port, project_root, require_kafka, wait_until};
+use serde_json::{Value, json};
 
 use crate::fixtures::scene::*;
 
@@ -197,11 +198,7 @@ fn the_rules_the_dashboard_and_the_reference_name_real_metrics() {
     let read = |file| fs::read_to_string(project_root().join(file)).unwrap();
     let dashboard = read("nginx-conf/dashboard.json");
     assert!(
-        serde_json::from_str::<serde_json::Value>(&dashboard).unwrap()["panels"]
-            .as_array()
-            .unwrap()
-            .len()
-            > 5
+        serde_json::from_str::<Value>(&dashboard).unwrap()["panels"].as_array().unwrap().len() > 5
     );
     for text in [dashboard, read("nginx-conf/alerts.yml")] {
         let names = metric_names(&text);
@@ -217,4 +214,53 @@ fn the_rules_the_dashboard_and_the_reference_name_real_metrics() {
     for key in nginx.status("default").0.as_object().unwrap().keys() {
         assert!(reference.contains(&format!("`{key}")), "{key} is not in the reference");
     }
+}
+
+#[test]
+fn the_rules_and_the_dashboard_tell_clusters_apart_under_a_scrapes_own_label() {
+    let define = |name| {
+        let cluster = format!("brokers 127.0.0.1:{};", free_port());
+        format!("kafka_cluster {name} {{ {cluster} }} kafka_topic t cluster={name};")
+    };
+    let nginx = Setup::serving(define("a") + &define("b")).with_status().start();
+    nginx.get("/");
+    wait_until("both brokers", || nginx.metrics().matches("broker_up{").count() == 2);
+    let metrics = nginx.metrics();
+    let series = metrics.lines().filter(|line| !line.starts_with('#')).map(|line| {
+        let scraped = "{instance=\"web\",cluster=\"prod\",exported_cluster=";
+        let series = line.rsplit_once(' ').unwrap().0.replace("{cluster=", scraped);
+        let values = if series.contains("broker_up") { "0x20" } else { "1+60x20" };
+        json!({"series": series, "values": values})
+    });
+
+    let read = |file| fs::read_to_string(project_root().join(file)).unwrap();
+    let rules = read("nginx-conf/alerts.yml");
+    let mut queries = Vec::new();
+    for rule in rules.split("- alert: ").skip(1) {
+        assert!(rule.contains("$labels.instance") && rule.contains("$labels.exported_cluster"));
+        queries.push(format!("ALERTS{{alertname=\"{}\"}}", rule.lines().next().unwrap()));
+    }
+    let dashboard: Value = serde_json::from_str(&read("nginx-conf/dashboard.json")).unwrap();
+    for panel in dashboard["panels"].as_array().unwrap() {
+        for target in panel["targets"].as_array().unwrap() {
+            assert!(target["legendFormat"].as_str().unwrap().contains("{{exported_cluster}}"));
+            let query = target["expr"].as_str().unwrap().replace("$__rate_interval", "5m");
+            let variables = ["$cluster", "$exported_cluster", "$instance"];
+            queries.push(variables.iter().fold(query, |query, name| query.replace(name, ".*")));
+        }
+    }
+    let expect_both = |query| {
+        let expr = format!("count(count by (exported_cluster) ({query}))");
+        json!({"expr": expr, "eval_time": "15m", "exp_samples": [{"labels": "{}", "value": 2}]})
+    };
+    let test = json!({
+        "rule_files": [project_root().join("nginx-conf/alerts.yml")],
+        "tests": [{
+            "interval": "1m",
+            "input_series": series.collect::<Vec<_>>(),
+            "promql_expr_test": queries.iter().map(expect_both).collect::<Vec<_>>(),
+        }],
+    });
+    let file = nginx.folder().write("scraped.test.yml", test.to_string());
+    promtool(&nginx, &["test", "rules", file.to_str().unwrap()]);
 }
