@@ -16,6 +16,11 @@ impl<const N: usize> Excerpt<N> {
         Self { start, len: text.len() }
     }
 
+    /// Whether it is what [`of`](Self::of) makes of that text.
+    pub fn is_of(&self, text: &[u8]) -> bool {
+        self.len == text.len() && text.starts_with(&self.start[..self.len.min(N)])
+    }
+
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }

@@ -1,7 +1,7 @@
 //! Topics that come, go and grow.
 
 use ngx_kafka_tests::http::{Client, send_numbered};
-use ngx_kafka_tests::{Setup, kafka, require_kafka, unique, wait_until};
+use ngx_kafka_tests::{Setup, free_port, kafka, require_kafka, unique, wait_until};
 
 use crate::fixtures::scene::{
     Door, Scene, assert_exactly_once, cluster, count_by_partition, numbering, numbers,
@@ -163,4 +163,22 @@ fn a_topic_that_is_deleted_and_recreated_smaller_gets_every_later_record() {
     nginx.stop();
     assert_exactly_once(&kafka.read(&topic), 400);
     assert_eq!(nginx.log_lines("dropped"), [""; 0]);
+}
+
+#[test]
+fn the_log_blames_each_topic_for_its_own_losses() {
+    let topics = ["a", "b", "c"];
+    let filler = "x".repeat(2000);
+    let http = cluster(&format!("127.0.0.1:{}", free_port()), "max_request_size 1k;")
+        + &format!("kafka_format large {filler};")
+        + &topics.map(|topic| format!("kafka_topic {topic} format=large;")).concat();
+    let mut nginx = Setup::serving(http).start();
+    send_numbered(nginx.port, 0..20);
+    nginx.stop();
+    for topic in topics {
+        let lines = nginx.log_lines(&format!("(too_large): topic \"{topic}\": "));
+        let counts = lines.iter().map(|line| line.split(": dropped ").nth(1).unwrap());
+        let counts = counts.map(|rest| rest.split(' ').next().unwrap().parse::<usize>().unwrap());
+        assert_eq!(counts.sum::<usize>(), 20, "{lines:?}");
+    }
 }
