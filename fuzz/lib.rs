@@ -8,6 +8,8 @@ pub mod exercise;
 pub mod fetched;
 #[path = "../crates/store/tests/orphan_ring/exercise.rs"]
 pub mod orphan_ring;
+#[path = "../crates/render/tests/redact/exercise.rs"]
+pub mod redact;
 #[path = "../crates/spool/tests/files/exercise.rs"]
 pub mod spool;
 

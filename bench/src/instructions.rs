@@ -36,6 +36,21 @@ pub fn run_once(report: &mut Report) {
     compare_formats(report, 1);
 }
 
+pub fn compare_standards(report: &mut Report) {
+    let (base, _) = measure(report, Logging::None, REPEATS);
+    let added = |logging| {
+        let (instructions, bytes) = measure(report, logging, REPEATS);
+        (instructions.less(&base), bytes)
+    };
+    let (file, _) = added(Logging::File { format: "like_ecs" });
+    let (ecs, ecs_bytes) = added(Logging::Kafka { format: "ecs", tls: false });
+    let (otlp, otlp_bytes) = added(Logging::Kafka { format: "otlp", tls: false });
+    report.table(["Instructions added", "`access_log buffer=64k`", "`kafka_topic`", "Ratio"]);
+    report.ratio(&format!("`ecs`, {ecs_bytes:.0} bytes"), &file, &ecs, Target::AtMost(0.7));
+    report.table(["Instructions added", "`ecs`", "`otlp`", "Ratio"]);
+    report.ratio(&format!("`otlp`, {otlp_bytes:.0} bytes"), &ecs, &otlp, Target::AtMost(1.0));
+}
+
 /// Returns the cost of a request that is not logged, and what we add with the JSON line.
 fn compare_formats(report: &mut Report, repeats: usize) -> (Samples, Samples) {
     let (base, _) = measure(report, Logging::None, repeats);

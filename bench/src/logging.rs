@@ -14,13 +14,25 @@ const LIKE_JSON: &str = r#"escape=json '{"time":"$time_iso8601","remote_addr":"$
     '"status":$status,"bytes_sent":$bytes_sent,"request_length":$request_length,"request_time":$request_time,'
     '"upstream_status":"$upstream_status","upstream_response_time":"$upstream_response_time"}'"#;
 
+/// The same for `ecs`. `$uri` and `$args` stand in for the parts of `$request_uri`, the duration is
+/// in seconds, and the trace is its whole header.
+const LIKE_ECS: &str = r#"escape=json '{"@timestamp":"$time_iso8601","ecs":{"version":"9.4.0"},'
+    '"host":{"hostname":"$hostname"},"event":{"kind":"event","category":["web"],"type":["access"],'
+    '"dataset":"nginx.access","duration":$request_time},'
+    '"source":{"address":"$remote_addr","ip":"$remote_addr","port":$remote_port},"server":{"port":$server_port},'
+    '"http":{"version":"$server_protocol","request":{"id":"$request_id","method":"$request_method",'
+    '"bytes":$request_length,"referrer":"$http_referer"},'
+    '"response":{"status_code":$status,"bytes":$bytes_sent,"body":{"bytes":$body_bytes_sent}}},'
+    '"url":{"scheme":"$scheme","domain":"$host","original":"$request_uri","path":"$uri","query":"$args"},'
+    '"user_agent":{"original":"$http_user_agent"},"user":{"name":"$remote_user"},"trace":{"id":"$http_traceparent"}}'"#;
+
 pub const BUFFERED: &str = "buffer=64k";
 
 pub fn nothing() -> Setup {
     Setup::serving("").without_module()
 }
 
-/// A format is `line`, `like_json` or a predefined one.
+/// A format is `line`, `like_json`, `like_ecs` or a predefined one.
 pub fn access_log(destination: &str, format: &str, options: &str) -> Setup {
     let definition = define("log_format", format);
     Setup::serving(format!("{definition} access_log {destination} {format} {options};"))
@@ -40,6 +52,7 @@ fn define(directive: &str, format: &str) -> String {
     match format {
         "line" => format!("{directive} line {LINE};"),
         "like_json" => format!("{directive} like_json {LIKE_JSON};"),
+        "like_ecs" => format!("{directive} like_ecs {LIKE_ECS};"),
         _ => String::new(),
     }
 }

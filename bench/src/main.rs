@@ -17,6 +17,7 @@ mod lz4;
 mod memory;
 mod pass;
 mod producer;
+mod redaction;
 mod report;
 mod samples;
 mod scaling;
@@ -32,8 +33,10 @@ use report::Report;
 
 type Section = (&'static str, fn(&mut Report));
 
-const SECTIONS: [Section; 13] = [
+const SECTIONS: [Section; 15] = [
     ("instructions", instructions::run),
+    ("standards", instructions::compare_standards),
+    ("redaction", redaction::run),
     ("lz4", lz4::run),
     ("alternatives", alternatives::run),
     ("producer", producer::run),
@@ -61,6 +64,7 @@ fn main() -> ExitCode {
             "--profiles" if arguments.len() > 0 => {
                 report.profiles = arguments.next().map(Into::into)
             }
+            redaction::REDACTOR_ALONE => return redaction::redact_alone(arguments),
             lz4::CODEC_ALONE => return lz4::compress_files(arguments),
             name => match SECTIONS.iter().chain([&QUICK, &ORDER]).find(|section| section.0 == name)
             {

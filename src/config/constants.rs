@@ -4,7 +4,7 @@ use ngx_kafka_render::Syntax;
 
 use super::Scope;
 use super::environment::{self, EnvironmentVariable};
-use super::values::{Value, arguments, usage};
+use super::values::{arguments, usage};
 use crate::nginx::{Conf, ConfError};
 
 /// `nginx -s` goes on with this in place of any value. It passes for a topic and for a number.
@@ -21,7 +21,7 @@ impl Constants {
         let [name, source @ ..] = &values[..] else {
             return Err(usage("kafka_env", &format!("$name {}", environment::SYNTAX)).into());
         };
-        let name = variable_name(*name)?;
+        let name = name.variable_name()?;
         let value = EnvironmentVariable::parse("kafka_env", source)?.read(conf)?;
         let value = value.unwrap_or(STAND_IN.into());
         S::define_constant(conf, &name, &value)?;
@@ -41,13 +41,4 @@ impl Constants {
         let value = self.get(name)?;
         (syntax == Syntax::Script || value.iter().all(is_plain)).then(|| value.to_vec())
     }
-}
-
-fn variable_name(value: Value) -> Result<String, String> {
-    let name = value.text.strip_prefix(b"$").and_then(|name| str::from_utf8(name).ok());
-    let is_valid = |name: &&str| {
-        name.starts_with(|first: char| !first.is_ascii_digit())
-            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-    };
-    name.filter(is_valid).map(String::from).ok_or_else(|| value.invalid("a variable, such as $pod"))
 }

@@ -1,40 +1,34 @@
-//! `kafka_format` and `kafka_json`, which share one set of names.
+//! `kafka_format`, `kafka_json` and `kafka_otlp`, which share one set of names.
+
+mod block;
+mod predefined;
 
 use std::rc::Rc;
 
-use ngx_kafka_render::{Escape, FieldType, Format, JsonBuilder, Syntax};
+use block::{Block, Field, Language};
+use ngx_kafka_render::{Escape, Format, JsonBuilder, OtlpBuilder, Syntax};
+pub use predefined::Predefined;
 
 use super::Scope;
-use super::values::{Value, arguments, one_of, quote, set_once, usage};
-use crate::nginx::{Conf, ConfError};
+use super::values::{Value, arguments, one_of, usage};
+use crate::nginx::{Conf, ConfError, Place};
 
 const ESCAPES: &[(&str, Escape)] =
     &[("default", Escape::Default), ("json", Escape::Json), ("none", Escape::None)];
-const TYPES: &[(&str, FieldType)] = &[
-    ("string", FieldType::String),
-    ("number", FieldType::Number),
-    ("numbers", FieldType::Numbers),
-    ("json", FieldType::Json),
-    ("base64", FieldType::Base64),
-    ("no_query", FieldType::NoQuery),
-];
 
-pub struct Formats<V>(Vec<(String, Rc<Format<V>>)>);
-
-/// A predefined format is compiled only when used: every variable that is referred to costs each
-/// request a slot.
-pub enum Predefined {
-    Line(&'static str),
-    Json(&'static [(&'static str, &'static str, FieldType)]),
+pub struct Formats<V> {
+    compiled: Vec<(String, Rc<Format<V>>)>,
+    /// They are compiled once all of the configuration has been read.
+    blocks: Vec<(String, Block<V>)>,
 }
 
 impl<V> Default for Formats<V> {
     fn default() -> Self {
-        Self(Vec::new())
+        Self { compiled: Vec::new(), blocks: Vec::new() }
     }
 }
 
-impl<V: Copy> Formats<V> {
+impl<V: Copy + 'static> Formats<V> {
     pub fn read_line(
         &mut self,
         conf: &mut Conf,
@@ -51,7 +45,7 @@ impl<V: Copy> Formats<V> {
         let name = self.new_name(values[0])?;
         let escape = escape.map_or(Ok(Escape::Default), |value| value.keyword(ESCAPES))?;
         let format = Format::line(scope.template(conf, &strings, Syntax::LogFormat)?, escape);
-        self.0.push((name, Rc::new(format)));
+        self.compiled.push((name, Rc::new(format)));
         Ok(())
     }
 
@@ -60,97 +54,167 @@ impl<V: Copy> Formats<V> {
         conf: &mut Conf,
         scope: &mut impl Scope<Variable = V>,
     ) -> Result<(), ConfError> {
-        let words = conf.words();
-        let place = conf.place();
-        let [name] = arguments("kafka_json", &words)[..] else {
-            return Err(usage("kafka_json", "name { ... }").into());
-        };
-        let name = self.new_name(name)?;
-        let mut builder = JsonBuilder::default();
-        conf.parse_block(|conf| Ok(read_field(conf, scope, &mut builder)?))?;
-        if builder.is_empty() {
-            return Err(ConfError::At(
-                place,
-                format!("\"kafka_json\" {name:?} needs at least one field"),
-            ));
-        }
-        self.0.push((name, Rc::new(builder.build())));
+        self.read_block(Language::Json, conf, scope)
+    }
+
+    pub fn read_otlp(
+        &mut self,
+        conf: &mut Conf,
+        scope: &mut impl Scope<Variable = V>,
+    ) -> Result<(), ConfError> {
+        self.read_block(Language::Otlp, conf, scope)
+    }
+
+    fn read_block(
+        &mut self,
+        language: Language,
+        conf: &mut Conf,
+        scope: &mut impl Scope<Variable = V>,
+    ) -> Result<(), ConfError> {
+        let block = Block::read(language, conf, scope, |name| self.new_name(name))?;
+        self.blocks.push(block);
         Ok(())
     }
 
-    /// The user's own come before the predefined ones.
+    /// Compiles every block, so that a mistake shows even in one that is not used.
+    pub fn finish(
+        &mut self,
+        conf: &mut Conf,
+        scope: &mut impl Scope<Variable = V>,
+    ) -> Result<(), ConfError> {
+        let mut compiled = Vec::new();
+        for (name, block) in &self.blocks {
+            let fields = self.fields_of(name, block, self.blocks.len(), conf, scope)?;
+            if fields.is_empty() {
+                let text =
+                    format!("{:?} {name:?} needs at least one field", block.language.directive());
+                return Err(ConfError::At(block.place.clone(), text));
+            }
+            let format = compile(block.language, fields, conf, scope)?;
+            compiled.push((name.clone(), Rc::new(format)));
+        }
+        self.blocks.clear();
+        self.compiled.extend(compiled);
+        Ok(())
+    }
+
+    /// The user's own come before the predefined ones. `place` is where the name stands.
     pub fn find<S: Scope<Variable = V>>(
         &mut self,
         name: &str,
+        place: &Place,
         conf: &mut Conf,
         scope: &mut S,
-    ) -> Result<Rc<Format<V>>, String> {
-        let predefined = S::FORMATS;
-        if let Some(format) = self.get(name) {
+    ) -> Result<Rc<Format<V>>, ConfError> {
+        let at = |text| ConfError::At(place.clone(), text);
+        if let Some(format) = named(&self.compiled, name) {
             return Ok(format.clone());
         }
-        let Some((name, source)) = predefined.iter().find(|it| it.0.eq_ignore_ascii_case(name))
-        else {
-            let unused = predefined.iter().map(|it| it.0).filter(|name| self.get(name).is_none());
-            let known = one_of(self.0.iter().map(|it| it.0.as_str()).chain(unused));
-            return Err(format!(
-                "unknown format {name:?}, expected {known}. A \"log_format\" cannot be used here: \
-                 repeat it as a \"kafka_format\", which has the same syntax,"
-            ));
+        let Some(predefined) = named(S::FORMATS, name) else {
+            return Err(at(format!(
+                "{}. A \"log_format\" cannot be used here: repeat it as a \"kafka_format\", which \
+                 has the same syntax,",
+                self.unknown::<S>(name)
+            )));
         };
-        let mut template = |text: &str| scope.template(conf, &[text.as_bytes()], Syntax::LogFormat);
-        let format = Rc::new(match source {
-            Predefined::Line(text) => Format::line(template(text)?, Escape::Default),
-            Predefined::Json(fields) => {
-                let mut builder = JsonBuilder::default();
-                for (field, value, field_type) in *fields {
-                    builder.add(field.as_bytes(), template(value)?, *field_type, None)?;
-                }
-                builder.build()
+        let fields = predefined.fields(place, conf, scope)?;
+        let format = Rc::new(match predefined {
+            Predefined::Line(text) => {
+                let line = scope.template(conf, &[text.as_bytes()], Syntax::LogFormat);
+                Format::line(line.map_err(at)?, Escape::Default)
             }
+            Predefined::Json(_) => compile(Language::Json, fields, conf, scope)?,
+            Predefined::Otlp(_) => compile(Language::Otlp, fields, conf, scope)?,
         });
-        self.0.push((name.to_string(), format.clone()));
+        self.compiled.push((name.into(), format.clone()));
         Ok(format)
     }
 
-    fn get(&self, name: &str) -> Option<&Rc<Format<V>>> {
-        self.0.iter().find(|(other, _)| other.eq_ignore_ascii_case(name)).map(|(_, format)| format)
+    /// Returns the block's fields with those that it inherits, through at most `depth` blocks.
+    fn fields_of<S: Scope<Variable = V>>(
+        &self,
+        name: &str,
+        block: &Block<V>,
+        depth: usize,
+        conf: &mut Conf,
+        scope: &mut S,
+    ) -> Result<Vec<Field<V>>, ConfError> {
+        let at = |text| ConfError::At(block.place.clone(), text);
+        let Some(base) = &block.base else { return Ok(block.fields.clone()) };
+        // A format that replaces a predefined one can extend it.
+        let own = named(&self.blocks, base).filter(|_| !base.eq_ignore_ascii_case(name));
+        let is_line = named(&self.compiled, base).is_some();
+        let inherited = match (own, named(S::FORMATS, base)) {
+            (Some(_), _) if depth == 0 => {
+                return Err(at(format!("formats extend each other in a circle, with {name:?}")));
+            }
+            (Some(own), _) if own.language == block.language => {
+                self.fields_of(base, own, depth - 1, conf, scope)?
+            }
+            (None, Some(predefined))
+                if !is_line && predefined.language() == Some(block.language) =>
+            {
+                predefined.fields(&block.place, conf, scope)?
+            }
+            (None, None) if !is_line => return Err(at(self.unknown::<S>(base))),
+            _ => {
+                let directive = block.language.directive();
+                return Err(at(format!(
+                    "{directive:?} cannot extend {base:?}, which is of another kind"
+                )));
+            }
+        };
+        block.extend(inherited)
+    }
+
+    fn names(&self) -> impl Iterator<Item = &str> {
+        let compiled = self.compiled.iter().map(|it| it.0.as_str());
+        compiled.chain(self.blocks.iter().map(|it| it.0.as_str()))
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.names().any(|other| other.eq_ignore_ascii_case(name))
+    }
+
+    fn unknown<S: Scope>(&self, name: &str) -> String {
+        let unused = S::FORMATS.iter().map(|it| it.0).filter(|name| !self.has(name));
+        format!("unknown format {name:?}, expected {}", one_of(self.names().chain(unused)))
     }
 
     fn new_name(&self, value: Value) -> Result<String, String> {
         let name = value.name()?;
-        match self.get(&name) {
-            None => Ok(name),
-            Some(_) => Err(format!("duplicate format {name:?}: each needs its own name")),
+        if self.has(&name) {
+            return Err(format!("duplicate format {name:?}: each needs its own name"));
         }
+        Ok(name)
     }
 }
 
-fn read_field<S: Scope>(
+fn named<'a, T>(all: &'a [(impl AsRef<str>, T)], name: &str) -> Option<&'a T> {
+    all.iter().find(|(other, _)| other.as_ref().eq_ignore_ascii_case(name)).map(|(_, it)| it)
+}
+
+fn compile<S: Scope>(
+    language: Language,
+    fields: Vec<Field<S::Variable>>,
     conf: &mut Conf,
     scope: &mut S,
-    builder: &mut JsonBuilder<S::Variable>,
-) -> Result<(), String> {
-    let words = conf.words();
-    // As in `map`, a backslash takes the meaning from the one special word.
-    let name = if words[0] == b"\\include" { b"include" } else { &words[0][..] };
-    let label = name.escape_ascii().to_string();
-    let values = arguments(&label, &words);
-    let Some((value, options)) = values.split_first() else {
-        return Err(format!(
-            "field {} has no value, expected \"field value [type] [max=size]\"",
-            quote(name)
-        ));
-    };
-    let mut field_type = None;
-    let mut max = None;
-    for option in options {
-        match (option.parameter("max"), field_type) {
-            (Some(size), _) => set_once(&mut max, size.size(1..=1 << 30)?, size)?,
-            (None, None) => field_type = Some(option.keyword(TYPES)?),
-            (None, Some(_)) => return Err(option.invalid("only \"max=size\" after the type")),
+) -> Result<Format<S::Variable>, ConfError> {
+    match language {
+        Language::Json => {
+            let mut builder = JsonBuilder::default();
+            for Field { name, value, encoding, place, .. } in fields {
+                builder.add(&name, value, encoding).map_err(|text| ConfError::At(place, text))?;
+            }
+            Ok(builder.build())
+        }
+        Language::Otlp => {
+            let mut builder = OtlpBuilder::new(scope.record_context(conf)?);
+            for Field { part, name, value, encoding, place } in fields {
+                let added = builder.add(part, &name, value, encoding);
+                added.map_err(|text| ConfError::At(place, text))?;
+            }
+            Ok(builder.build())
         }
     }
-    let value = scope.template(conf, &[value.text], Syntax::Script)?;
-    builder.add(name, value, field_type.unwrap_or(FieldType::String), max)
 }

@@ -1,16 +1,17 @@
 //! What the directives need to know of a subsystem, http or stream.
 
-use ngx_kafka_render::{Resolved, Syntax, Template};
+use ngx_kafka_render::redact::Redaction;
+use ngx_kafka_render::{RecordContext, Resolved, Syntax, Template};
 
 use super::{ClusterKind, Constants, Predefined};
 use crate::nginx::{Conf, ConfError, Place, VariableIndex};
 
 pub trait Scope {
     /// How it refers to a variable.
-    type Variable: Copy;
+    type Variable: Copy + 'static;
 
     const KIND: ClusterKind;
-    const FORMATS: &[(&str, Predefined)];
+    const FORMATS: &[(&str, Predefined<Self::Variable>)];
 
     fn variable(
         &mut self,
@@ -18,6 +19,25 @@ pub trait Scope {
         name: &[u8],
         syntax: Syntax,
     ) -> Result<Self::Variable, String>;
+
+    /// Returns a variable for use in the value of another, which nginx asks for with no record at
+    /// hand.
+    fn variable_of_variable(
+        &mut self,
+        conf: &mut Conf,
+        name: &[u8],
+    ) -> Result<Self::Variable, String> {
+        self.variable(conf, name, Syntax::Script)
+    }
+
+    /// Returns where a `kafka_otlp` has its time, severity and trace from.
+    fn record_context(&mut self, conf: &mut Conf) -> Result<RecordContext<Self::Variable>, String>;
+
+    fn define_redacted(
+        conf: &mut Conf,
+        name: &str,
+        redaction: Redaction<Self::Variable>,
+    ) -> Result<(), ConfError>;
 
     fn constants(&mut self) -> &mut Constants;
 

@@ -7,8 +7,8 @@ use super::Scope;
 use super::values::{Value, arguments, quote, set_once, usage};
 use crate::nginx::{Conf, ConfError, Place};
 
-const PARAMETERS: &str =
-    "[format=name] [key=value] [header=name:value]... [partition=n] [cluster=name]";
+const PARAMETERS: &str = "[format=name] [key=value] [header=name:value]... \
+                          [optional_header=name:value]... [partition=n] [cluster=name]";
 const DEFAULT_FORMAT: &str = "json";
 pub const MAX_HEADERS: usize = 256;
 
@@ -27,9 +27,16 @@ pub struct TopicDirective<V> {
 pub struct TopicLog<V> {
     pub topic: Template<V>,
     pub key: Option<Template<V>>,
-    pub headers: Vec<(String, Template<V>)>,
+    pub headers: Vec<Header<V>>,
     pub partition: Option<Partition<V>>,
     pub condition: Option<Template<V>>,
+}
+
+pub struct Header<V> {
+    pub name: String,
+    pub value: Template<V>,
+    /// Whether it is left out when its value is empty.
+    pub is_optional: bool,
 }
 
 pub enum Partition<V> {
@@ -123,12 +130,15 @@ impl<V: Copy> TopicDirective<V> {
                 _ => return Err(partition.invalid("a number from 0 to 2147483647, or variables")),
             };
             set_once(&mut log.partition, parsed, partition)
-        } else if let Some(header) = value.parameter("header") {
+        } else if let Some(header) =
+            value.parameter("header").or(value.parameter("optional_header"))
+        {
             let (name, text) = header.name_and_value()?;
             if log.headers.len() == MAX_HEADERS {
                 return Err(header.invalid(&format!("at most {MAX_HEADERS} headers")));
             }
-            log.headers.push((name, template(text.text)?));
+            let is_optional = header.of == "optional_header";
+            log.headers.push(Header { name, value: template(text.text)?, is_optional });
             Ok(())
         } else {
             Err(value.invalid(expected))

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use crate::nginx;
 
 pub const DAY: u64 = 24 * 60 * 60 * 1000;
+const MAX_NAMES: usize = 256;
 
 /// An argument, with the name of what it sets.
 #[derive(Clone, Copy)]
@@ -81,6 +82,31 @@ impl<'a> Value<'a> {
     pub fn name(self) -> Result<String, String> {
         let name = str::from_utf8(self.text).ok().filter(|name| (1..=255).contains(&name.len()));
         name.map(String::from).ok_or_else(|| self.invalid("1 to 255 bytes of UTF-8"))
+    }
+
+    /// Reads names with commas between them, each of at most `max_len` bytes.
+    pub fn names(self, max_len: usize) -> Result<Vec<String>, String> {
+        let text = str::from_utf8(self.text).unwrap_or_default();
+        let names = text.split(',').map(str::trim).filter(|name| !name.is_empty());
+        let names: Vec<_> = names.map(String::from).collect();
+        if !(1..=MAX_NAMES).contains(&names.len()) || names.iter().any(|it| it.len() > max_len) {
+            return Err(self.invalid(&format!(
+                "1 to {MAX_NAMES} names in UTF-8 of up to {max_len} bytes, with commas between them"
+            )));
+        }
+        Ok(names)
+    }
+
+    /// Reads the `$name` of a variable that is being defined.
+    pub fn variable_name(self) -> Result<String, String> {
+        let name = self.text.strip_prefix(b"$").and_then(|name| str::from_utf8(name).ok());
+        let is_valid = |name: &&str| {
+            name.starts_with(|first: char| !first.is_ascii_digit())
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        };
+        name.filter(is_valid)
+            .map(String::from)
+            .ok_or_else(|| self.invalid("a variable, such as $pod"))
     }
 }
 

@@ -114,7 +114,7 @@ impl Shipper {
         if self.would_feed_itself(&line) {
             return Some(());
         }
-        let value = self.sink.format.render(&line, utc_time(time, &mut [0; _]));
+        let value = self.sink.format.render(&line, utc_time(time, &mut [0; _]), time);
         let key = self.sink.key.as_deref();
         let size =
             RECORD_OVERHEAD + self.sink.topic.len() + key.map_or(0, <[u8]>::len) + value.len();

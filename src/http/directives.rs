@@ -2,9 +2,10 @@
 
 use std::ffi::CStr;
 
-use super::{Capture, Content, Location, Main, pass, status};
+use super::{Capture, Content, Location, Main, headers, pass, status};
 use crate::config::Constants;
 use crate::nginx::{Conf, ConfError, Syntax};
+use crate::sink::read_redact;
 
 pub struct Directive {
     pub name: &'static CStr,
@@ -48,6 +49,24 @@ pub const DIRECTIVES: &[Directive] = &[
         level: Level::Http,
         syntax: Syntax::Block,
         read: |conf, main, _| main.outputs.read_json(conf),
+    },
+    Directive {
+        name: c"kafka_otlp",
+        level: Level::Http,
+        syntax: Syntax::Block,
+        read: |conf, main, _| main.outputs.read_otlp(conf),
+    },
+    Directive {
+        name: c"kafka_redact",
+        level: Level::Http,
+        syntax: Syntax::Statement,
+        read: |conf, main, _| read_redact(conf, &mut main.outputs.scope),
+    },
+    Directive {
+        name: c"kafka_headers",
+        level: Level::Http,
+        syntax: Syntax::Statement,
+        read: |conf, _, _| headers::read(conf),
     },
     Directive {
         name: c"kafka_topic",

@@ -3,6 +3,8 @@
 mod capture;
 mod context;
 mod directives;
+mod headers;
+mod parts;
 mod pass;
 mod predefined;
 mod status;

@@ -1,14 +1,16 @@
 //! Variables as the formats see them.
 
 use ngx_kafka_client::Delivery;
-use ngx_kafka_render::{Scratch, Syntax, Value, Variables};
+use ngx_kafka_render::redact::Redaction;
+use ngx_kafka_render::{RecordContext, Scratch, Severity, Syntax, Value, Variables};
 
 use self::Getter::{CurrentValue, Function};
+use super::parts::Part;
 use super::{RequestContext, predefined};
 use crate::config::{ClusterKind, Constants, Predefined, Scope, Uses};
 use crate::nginx::http::Request;
-use crate::nginx::{Conf, ConfError, VariableIndex, clock};
-use crate::sink::utc_time;
+use crate::nginx::{Caching, Conf, ConfError, VariableIndex, clock};
+use crate::sink::{Endpoint, utc_time};
 
 /// A variable of ours, evaluated at each use.
 pub struct Definition {
@@ -27,6 +29,8 @@ pub const VARIABLES: &[Definition] = &[
         name: "kafka_time",
         get: Function(|request, out| request.get(Variable::KafkaTime, out)),
     },
+    Definition { name: "kafka_trace_id", get: Function(|request, _| Part::TraceId.of(request)) },
+    Definition { name: "kafka_span_id", get: Function(|request, _| Part::SpanId.of(request)) },
     Definition { name: "kafka_body", get: CurrentValue },
     Definition {
         name: "kafka_request_body",
@@ -72,6 +76,8 @@ pub enum Variable {
     RequestBody,
     ResponseBody,
     Capture(u8),
+    Part(Part),
+    Endpoint(Endpoint),
 }
 
 #[derive(Default)]
@@ -84,7 +90,7 @@ impl Scope for HttpScope {
     type Variable = Variable;
 
     const KIND: ClusterKind = ClusterKind::Http;
-    const FORMATS: &[(&str, Predefined)] = predefined::FORMATS;
+    const FORMATS: &[(&str, Predefined<Variable>)] = predefined::FORMATS;
 
     fn variable(
         &mut self,
@@ -103,11 +109,42 @@ impl Scope for HttpScope {
             b"body_bytes_sent" => Variable::BodyBytesSent,
             b"request_length" => Variable::RequestLength,
             b"kafka_time" => Variable::KafkaTime,
+            b"kafka_trace_id" => Variable::Part(Part::TraceId),
+            b"kafka_span_id" => Variable::Part(Part::SpanId),
             b"kafka_body" => Variable::Body,
             b"kafka_request_body" => Variable::RequestBody,
             b"kafka_response_body" => Variable::ResponseBody,
             [digit @ b'1'..=b'9'] if syntax == Syntax::Script => Variable::Capture(digit - b'0'),
             _ => Variable::Indexed(self.uses.add(conf, name, Conf::http_variable)?),
+        })
+    }
+
+    /// `kafka_pass` learns what depends on a record from how nginx reads its variables. So only
+    /// those that nginx would copy, or does not have, go past it.
+    fn variable_of_variable(&mut self, conf: &mut Conf, name: &[u8]) -> Result<Variable, String> {
+        match name {
+            b"kafka_request_body" | b"kafka_response_body" | [b'1'..=b'9'] => {
+                self.variable(conf, name, Syntax::Script)
+            }
+            _ => self.uses.add(conf, name, Conf::http_variable).map(Variable::Indexed),
+        }
+    }
+
+    fn record_context(&mut self, _: &mut Conf) -> Result<RecordContext<Variable>, String> {
+        Ok(RecordContext {
+            time: Variable::Msec,
+            severity: Severity::OfStatus(Variable::Status),
+            traceparent: Some(Variable::Part(Part::TraceParent)),
+        })
+    }
+
+    fn define_redacted(
+        conf: &mut Conf,
+        name: &str,
+        redaction: Redaction<Variable>,
+    ) -> Result<(), ConfError> {
+        conf.define_http_computed(name, Caching::ForTheRequest, move |request| {
+            redaction.evaluate(request, |len| request.allocate(len))
         })
     }
 
@@ -150,6 +187,8 @@ impl Variables<Variable> for Request {
                 RequestContext::of(self).and_then(|it| it.response_body.bytes()).into()
             }
             Variable::Capture(group) => self.capture(group).into(),
+            Variable::Part(part) => part.of(self),
+            Variable::Endpoint(endpoint) => endpoint.of(self.client_connection()),
         }
     }
 }

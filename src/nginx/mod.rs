@@ -4,7 +4,9 @@
 //! Everything here belongs to the thread that runs the event loop, which is the only one that
 //! touches nginx's globals. The one exception is [`Waker`].
 
+mod client_connection;
 pub mod clock;
+mod computed;
 mod conf;
 mod cycle;
 pub mod environment;
@@ -29,6 +31,8 @@ pub mod variables;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
+pub use client_connection::ClientConnection;
+pub use computed::Caching;
 pub use conf::{Conf, ConfError, Place, Syntax, conf_status, parse_millis, parse_size};
 pub use cycle::Cycle;
 pub use log_tap::{LogChain, Tap};

@@ -64,7 +64,8 @@ impl ErrorLogs {
         if let Some((words, place)) = self.written.take() {
             let hostname = conf.hostname();
             let expand = |value: Value| expand(value, constants, &hostname);
-            let sink = ErrorLogSink::parse(&arguments(DIRECTIVE, &words), expand, clusters);
+            let sink =
+                ErrorLogSink::parse(&arguments(DIRECTIVE, &words), expand, &hostname, clusters);
             self.sink = Some(sink.map_err(|text| ConfError::At(place, text))?);
         }
         Ok(())
@@ -75,6 +76,7 @@ impl ErrorLogSink {
     fn parse(
         values: &[Value],
         expand: impl Fn(Value) -> Result<Vec<u8>, String>,
+        hostname: &[u8],
         clusters: &Clusters,
     ) -> Result<Self, String> {
         let (topic, parameters) =
@@ -109,7 +111,7 @@ impl ErrorLogSink {
         Ok(Self {
             topic,
             level: level.unwrap_or(log::ERROR),
-            format: Format::new(style.unwrap_or(Style::Json), fields)?,
+            format: Format::new(style.unwrap_or(Style::Json), fields, hostname)?,
             key: key.filter(|key| !key.is_empty()),
             cluster: clusters.find(cluster.as_deref())?,
         })

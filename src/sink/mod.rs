@@ -1,10 +1,14 @@
 //! What http and stream share: clusters, formats and `kafka_topic`, from reading to running.
 
+mod endpoint;
 mod error_log;
+mod redact;
 mod time;
 mod topic_sink;
 
+pub use endpoint::Endpoint;
 pub use error_log::{ErrorLogSink, ErrorLogs};
+pub use redact::{NameList, read_redact};
 pub use time::utc_time;
 pub use topic_sink::{Rendering, TopicSink};
 
@@ -56,6 +60,10 @@ impl<S: Scope> Outputs<S> {
         self.formats.read_json(conf, &mut self.scope)
     }
 
+    pub fn read_otlp(&mut self, conf: &mut Conf) -> Result<(), ConfError> {
+        self.formats.read_otlp(conf, &mut self.scope)
+    }
+
     pub fn read_topic(&mut self, conf: &mut Conf, logs: &mut Logs) -> Result<(), ConfError> {
         match TopicDirective::read_log(conf, &mut self.scope)? {
             None => logs.is_off = true,
@@ -79,6 +87,7 @@ impl<S: Scope> Outputs<S> {
 
     pub fn finish(&mut self, conf: &mut Conf, is_last_module: bool) -> Result<(), ConfError> {
         self.scope.check(conf, is_last_module)?;
+        self.formats.finish(conf, &mut self.scope)?;
         self.error_logs.finish(conf, self.scope.constants(), &self.clusters)?;
         for mut directive in self.directives.drain(..) {
             directive.apply_constants(conf, &mut self.scope)?;
@@ -93,8 +102,8 @@ impl<S: Scope> Outputs<S> {
                         .into(),
                 ));
             }
-            let format = format.map(|name| self.formats.find(&name, conf, &mut self.scope));
-            self.sinks.push(TopicSink::new(log, format.transpose().map_err(at)?, cluster));
+            let format = format.map(|name| self.formats.find(&name, &place, conf, &mut self.scope));
+            self.sinks.push(TopicSink::new(log, format.transpose()?, cluster));
         }
         Ok(())
     }

@@ -126,10 +126,14 @@ impl<V: Copy, R: Variables<V>> Content for Rendering<'_, V, R> {
     }
 
     fn header_name(&self, index: usize) -> &[u8] {
-        self.sink.log.headers[index].0.as_bytes()
+        self.sink.log.headers[index].name.as_bytes()
     }
 
     fn header_value(&self, index: usize, out: &mut [u8]) -> Result<usize, NoRoom> {
-        self.sink.log.headers[index].1.render(self.variables, out).ok_or(NoRoom)
+        self.sink.log.headers[index].value.render(self.variables, out).ok_or(NoRoom)
+    }
+
+    fn is_header_optional(&self, index: usize) -> bool {
+        self.sink.log.headers[index].is_optional
     }
 }

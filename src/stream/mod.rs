@@ -1,5 +1,6 @@
 //! The stream module: one record per TCP or UDP session.
 
+mod predefined;
 mod variables;
 
 use std::ffi::CStr;
@@ -8,7 +9,7 @@ use variables::StreamScope;
 
 use crate::config::Constants;
 use crate::nginx::{Conf, ConfError, Syntax};
-use crate::sink::{Logs, Outputs};
+use crate::sink::{Logs, Outputs, read_redact};
 
 pub type Main = Outputs<StreamScope>;
 
@@ -50,6 +51,18 @@ pub const DIRECTIVES: &[Directive] = &[
         is_allowed_in_server: false,
         syntax: Syntax::Statement,
         read: |conf, main, _| main.error_logs.read(conf),
+    },
+    Directive {
+        name: c"kafka_otlp",
+        is_allowed_in_server: false,
+        syntax: Syntax::Block,
+        read: |conf, main, _| main.read_otlp(conf),
+    },
+    Directive {
+        name: c"kafka_redact",
+        is_allowed_in_server: false,
+        syntax: Syntax::Statement,
+        read: |conf, main, _| read_redact(conf, &mut main.scope),
     },
     Directive {
         name: c"kafka_topic",

@@ -1,18 +1,22 @@
-//! A session's variables as the formats see them, and the format that stream has without being told.
+//! A session's variables as the formats see them.
 
-use ngx_kafka_render::FieldType::{Number, String as Text};
-use ngx_kafka_render::{Scratch, Syntax, Value, Variables};
+use ngx_kafka_render::redact::Redaction;
+use ngx_kafka_render::{RecordContext, Scratch, Severity, Syntax, Value, Variables};
 
+use super::predefined;
 use crate::config::{ClusterKind, Constants, Predefined, Scope, Uses};
 use crate::nginx::stream::Session;
 use crate::nginx::{Conf, ConfError, VariableIndex, clock};
-use crate::sink::utc_time;
+use crate::sink::{Endpoint, utc_time};
 
 #[derive(Clone, Copy)]
 pub enum Variable {
     Indexed(VariableIndex),
     KafkaTime,
     Capture(u8),
+    /// Only predefined formats have these two.
+    Msec,
+    Endpoint(Endpoint),
 }
 
 #[derive(Default)]
@@ -25,20 +29,7 @@ impl Scope for StreamScope {
     type Variable = Variable;
 
     const KIND: ClusterKind = ClusterKind::Stream;
-    const FORMATS: &[(&str, Predefined)] = &[(
-        "json",
-        Predefined::Json(&[
-            ("time", "$kafka_time", Text),
-            ("remote_addr", "$remote_addr", Text),
-            ("protocol", "$protocol", Text),
-            ("upstream_addr", "$upstream_addr", Text),
-            ("server_port", "$server_port", Number),
-            ("status", "$status", Number),
-            ("bytes_sent", "$bytes_sent", Number),
-            ("bytes_received", "$bytes_received", Number),
-            ("session_time", "$session_time", Number),
-        ]),
-    )];
+    const FORMATS: &[(&str, Predefined<Variable>)] = predefined::FORMATS;
 
     fn variable(
         &mut self,
@@ -53,6 +44,21 @@ impl Scope for StreamScope {
             }
             _ => self.uses.add(conf, name, Conf::stream_variable).map(Variable::Indexed),
         }
+    }
+
+    fn record_context(&mut self, conf: &mut Conf) -> Result<RecordContext<Variable>, String> {
+        let severity = Severity::OfStatus(self.variable(conf, b"status", Syntax::Script)?);
+        Ok(RecordContext { time: Variable::Msec, severity, traceparent: None })
+    }
+
+    fn define_redacted(
+        conf: &mut Conf,
+        name: &str,
+        redaction: Redaction<Variable>,
+    ) -> Result<(), ConfError> {
+        conf.define_stream_computed(name, move |session| {
+            redaction.evaluate(session, |len| session.allocate(len))
+        })
     }
 
     fn constants(&mut self) -> &mut Constants {
@@ -75,6 +81,8 @@ impl Variables<Variable> for Session {
             Variable::Indexed(index) => self.variable(index).into(),
             Variable::KafkaTime => Value::Plain(utc_time(clock::wall(), scratch)),
             Variable::Capture(group) => self.capture(group).into(),
+            Variable::Msec => Value::Seconds(clock::wall()),
+            Variable::Endpoint(endpoint) => endpoint.of(self.client_connection()),
         }
     }
 }

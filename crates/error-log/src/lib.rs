@@ -7,6 +7,7 @@
 mod format;
 mod line;
 mod queue;
+mod standards;
 
 pub use format::{FORMATS, Format, Style};
 pub use line::Line;

@@ -1,8 +1,9 @@
-//! A record's value: a log line or a JSON object.
+//! A record's value: a log line, a JSON object or an OTLP request.
 
 use crate::escape::{put_with_hex_escapes, put_with_json_escapes};
-use crate::json::Object;
-use crate::output::Output;
+use crate::json::{Object, SparseObject};
+use crate::otlp::LogsRequest;
+use crate::output::{self, Output};
 use crate::{Escape, Template, Value, Variables};
 
 pub struct Format<V>(pub(crate) Kind<V>);
@@ -10,6 +11,8 @@ pub struct Format<V>(pub(crate) Kind<V>);
 pub(crate) enum Kind<V> {
     Line(Template<V>, Escape),
     Json(Object<V>),
+    SparseJson(SparseObject<V>),
+    Otlp(Box<LogsRequest<V>>),
 }
 
 impl<V: Copy> Format<V> {
@@ -19,7 +22,7 @@ impl<V: Copy> Format<V> {
         Self(Kind::Line(template, escape))
     }
 
-    /// Returns the length written. A JSON field that joins several pieces is assembled in
+    /// Returns the length written. A field that joins several pieces is assembled in
     /// `buffer` before it is encoded, so it needs room for both forms.
     #[inline]
     pub fn render(&self, variables: &impl Variables<V>, buffer: &mut [u8]) -> Option<usize> {
@@ -28,7 +31,14 @@ impl<V: Copy> Format<V> {
             Kind::Line(line, Escape::Json) => render_line::<_, true>(line, variables, buffer),
             Kind::Line(line, Escape::None) => line.render(variables, buffer),
             Kind::Json(object) => object.render(variables, buffer),
+            Kind::SparseJson(object) => object.render(variables, buffer),
+            Kind::Otlp(request) => request.render(variables, buffer),
         }
+    }
+
+    /// This is for a record that may allocate.
+    pub fn render_to_vec(&self, variables: &impl Variables<V>) -> Vec<u8> {
+        output::to_vec(|buffer| self.render(variables, buffer))
     }
 }
 

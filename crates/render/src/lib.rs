@@ -7,14 +7,21 @@ mod digits;
 mod escape;
 mod format;
 mod json;
+mod otlp;
 mod output;
+pub mod predefined;
+pub mod redact;
+mod source;
 mod template;
+mod trace;
 mod value;
 
 pub use escape::{Escape, quote_json};
 pub use format::Format;
-pub use json::{FieldType, JsonBuilder};
+pub use json::{Encoding, FieldType, JsonBuilder, Scale};
+pub use otlp::{OtlpBuilder, OtlpPart, RecordContext, Severity};
 pub use template::{Resolved, Syntax, Template};
+pub use trace::TraceParent;
 pub use value::{Scratch, Value};
 
 /// Where values come from. `V` is whatever the caller resolved a variable's name to.

@@ -60,6 +60,27 @@ impl Output<'_> {
         self.put_part(&literal.block, len)
     }
 
+    /// Writes the literal with the changes that `patch` makes to it.
+    #[inline(always)]
+    pub fn put_patched(&mut self, literal: &Literal, patch: impl FnOnce(&mut [u8])) -> Option<()> {
+        let len = Self::fill(self.rest, |out| out.put_literal(literal))?;
+        patch(self.spare(len)?);
+        self.advance(len)
+    }
+
+    /// Writes what `put` writes, after a header that is made from its length.
+    #[inline(always)]
+    pub fn put_with_header<const N: usize>(
+        &mut self,
+        header: impl FnOnce(usize) -> Option<[u8; N]>,
+        put: impl FnOnce(&mut Output) -> Option<()>,
+    ) -> Option<()> {
+        let (start, rest) = self.rest.split_first_chunk_mut()?;
+        let len = Self::fill(rest, put)?;
+        *start = header(len)?;
+        self.advance(N + len)
+    }
+
     /// Writes what `encode` makes of what `draft` writes. Both forms need room at once.
     pub fn put_encoded(
         &mut self,
@@ -74,6 +95,18 @@ impl Output<'_> {
     }
 }
 
+/// Gives `write` ever longer buffers until it has room, and returns what it has written.
+pub(crate) fn to_vec(write: impl Fn(&mut [u8]) -> Option<usize>) -> Vec<u8> {
+    let mut buffer = vec![0; 256];
+    loop {
+        if let Some(len) = write(&mut buffer) {
+            buffer.truncate(len);
+            return buffer;
+        }
+        buffer.resize(2 * buffer.len(), 0);
+    }
+}
+
 #[cold]
 fn copy_part<const N: usize>(block: [u8; N], to: &mut [u8]) {
     to.copy_from_slice(&block[..to.len()]);
@@ -82,6 +115,7 @@ fn copy_part<const N: usize>(block: [u8; N], to: &mut [u8]) {
 const BLOCK: usize = 32;
 
 /// Constant text. A short one is copied as one fixed block.
+#[derive(Clone)]
 pub(crate) struct Literal {
     block: [u8; BLOCK],
     bytes: Box<[u8]>,

@@ -4,6 +4,7 @@ use crate::Variables;
 use crate::output::{Literal, Output};
 
 /// Alternating constant text and variables.
+#[derive(Clone)]
 pub struct Template<V> {
     /// Each variable comes with the text before it.
     pub(crate) parts: Vec<(Literal, V)>,
@@ -66,6 +67,14 @@ impl<V: Copy> Template<V> {
         Ok(Self { parts, end: Literal::new(&text) })
     }
 
+    pub fn of_text(text: &[u8]) -> Self {
+        Self { parts: Vec::new(), end: Literal::new(text) }
+    }
+
+    pub fn of_variable(variable: V) -> Self {
+        Self { parts: vec![(Literal::new(&[]), variable)], end: Literal::new(&[]) }
+    }
+
     /// Returns the text, when there is no variable in it.
     pub fn as_literal(&self) -> Option<&[u8]> {
         self.parts.is_empty().then(|| self.end.bytes())
@@ -118,7 +127,7 @@ impl<V: Copy> Template<V> {
         })
     }
 
-    fn try_for_each_piece(
+    pub(crate) fn try_for_each_piece(
         &self,
         variables: &impl Variables<V>,
         mut visit: impl FnMut(&[u8]) -> Option<()>,

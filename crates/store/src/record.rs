@@ -63,6 +63,11 @@ pub trait Content {
     fn header_name(&self, index: usize) -> &[u8];
     fn header_value(&self, index: usize, out: &mut [u8]) -> Result<usize, NoRoom>;
 
+    /// Whether the header is left out when its value is empty.
+    fn is_header_optional(&self, _index: usize) -> bool {
+        false
+    }
+
     /// What the parts will take, if that is known without writing them.
     fn known_size(&self) -> Option<usize> {
         None
@@ -255,9 +260,15 @@ pub(crate) fn write(
     len += key.unwrap_or(0);
     let value = content.value(&mut parts[len..])?;
     len += value.unwrap_or(0);
+    let mut header_count = 0_u16;
     for index in 0..content.header_count().into() {
-        len += with_length(&mut parts[len..], |out| copy(content.header_name(index), out))?;
-        len += with_length(&mut parts[len..], |out| content.header_value(index, out))?;
+        let name = with_length(&mut parts[len..], |out| copy(content.header_name(index), out))?;
+        let value = with_length(&mut parts[len + name..], |out| content.header_value(index, out))?;
+        let is_empty = value == size_of::<u32>();
+        if !(is_empty && content.is_header_optional(index)) {
+            len += name + value;
+            header_count += 1;
+        }
     }
 
     let mut set = |at: usize, bytes: &[u8]| fixed[at..at + bytes.len()].copy_from_slice(bytes);
@@ -268,7 +279,7 @@ pub(crate) fn write(
     set(field::PARTITION, &envelope.partition.unwrap_or(ABSENT).to_ne_bytes());
     set(field::KEY_LEN, &length(key));
     set(field::VALUE_LEN, &length(value));
-    set(field::HEADER_COUNT, &content.header_count().to_ne_bytes());
+    set(field::HEADER_COUNT, &header_count.to_ne_bytes());
     set(field::TOPIC_LEN, &[topic_len]);
     set(field::FLAGS, &[envelope.flags]);
     set(field::SENDER, &envelope.sender.to_ne_bytes());

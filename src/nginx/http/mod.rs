@@ -4,6 +4,7 @@ mod body;
 mod captured;
 mod context;
 mod flags;
+mod head;
 mod layout;
 mod request;
 mod response;

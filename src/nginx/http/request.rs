@@ -3,6 +3,7 @@
 use ngx::ffi::{self, ngx_http_request_t};
 
 use super::flags;
+use crate::nginx::computed::{self, Owner};
 use crate::nginx::{VariableIndex, variables};
 
 /// It exists only during a handler, so the request and its pool outlive every borrow of it.
@@ -73,10 +74,14 @@ impl Request {
 
     /// Returns the values of the request's headers of that name.
     pub fn headers<'a>(&'a self, name: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
-        // SAFETY: the list and its headers live as long as the request.
-        let all = unsafe { each_header(&self.fields().headers_in.headers).map(|header| &*header) };
-        all.filter(|it| it.hash != 0 && it.key.as_bytes().eq_ignore_ascii_case(name))
-            .map(|it| it.value.as_bytes())
+        self.all_headers().filter(|it| it.0.eq_ignore_ascii_case(name)).map(|it| it.1)
+    }
+
+    /// Returns zeroed memory from the request's pool.
+    #[allow(clippy::mut_from_ref, reason = "each call gives other memory")]
+    pub fn allocate(&self, len: usize) -> Option<&mut [u8]> {
+        // SAFETY: the pool outlives every borrow of the request.
+        unsafe { computed::allocate(self.fields().pool, len) }
     }
 
     pub fn is_main(&self) -> bool {
@@ -98,6 +103,14 @@ impl Request {
     pub(super) fn fields(&self) -> &ngx_http_request_t {
         // SAFETY: valid during the handler.
         unsafe { &*self.0 }
+    }
+}
+
+impl Owner for Request {
+    type Raw = ngx_http_request_t;
+
+    unsafe fn wrap(raw: *mut Self::Raw) -> Self {
+        Self(raw)
     }
 }
 

@@ -3,8 +3,9 @@
 use ngx::ffi;
 use ngx::http::{HttpModuleMainConf, NgxHttpCoreModule};
 
+use super::Request;
 use crate::nginx::conf::borrowed;
-use crate::nginx::{Conf, ConfError, VariableIndex, variables};
+use crate::nginx::{Caching, Conf, ConfError, VariableIndex, computed, variables};
 
 impl Conf {
     /// The variable may be defined later.
@@ -32,6 +33,21 @@ impl Conf {
         unsafe { self.define_http_variable(name, Some(variables::get_constant), data) }
     }
 
+    pub fn define_http_computed(
+        &mut self,
+        name: &str,
+        caching: Caching,
+        compute: impl Fn(&Request) -> Option<&[u8]> + 'static,
+    ) -> Result<(), ConfError> {
+        if self.is_http_variable(name.as_bytes()) {
+            return Err(variables::duplicate(name));
+        }
+        let (handler, data) = computed::store(self, compute)?;
+        let flags = if caching == Caching::Never { ffi::NGX_HTTP_VAR_NOCACHEABLE } else { 0 };
+        // SAFETY: the handler is the one for this data.
+        unsafe { self.add_http_variable(name, flags, Some(handler), data) }
+    }
+
     /// Defines a variable that is evaluated at each use.
     ///
     /// # Safety
@@ -43,12 +59,24 @@ impl Conf {
         handler: ffi::ngx_http_get_variable_pt,
         data: usize,
     ) -> Result<(), ConfError> {
+        // SAFETY: by the caller's promise.
+        unsafe { self.add_http_variable(name, ffi::NGX_HTTP_VAR_NOCACHEABLE, handler, data) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::define_http_variable`].
+    unsafe fn add_http_variable(
+        &mut self,
+        name: &str,
+        flags: u32,
+        handler: ffi::ngx_http_get_variable_pt,
+        data: usize,
+    ) -> Result<(), ConfError> {
         let mut name = borrowed(name.as_bytes()).unwrap_or_default();
         // SAFETY: called inside `http`; nginx copies the name.
-        let variable = unsafe {
-            ffi::ngx_http_add_variable(self.0, &mut name, ffi::NGX_HTTP_VAR_NOCACHEABLE as _)
-                .as_mut()
-        };
+        let variable =
+            unsafe { ffi::ngx_http_add_variable(self.0, &mut name, flags as _).as_mut() };
         let variable = variable.ok_or(ConfError::Logged)?;
         variable.get_handler = handler;
         variable.data = data;

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use ngx::ffi::{ngx_stream_session_t, ngx_variable_value_t};
 
 use super::find;
-use crate::nginx::{VariableIndex, variables};
+use crate::nginx::computed::{self, Owner};
+use crate::nginx::{ClientConnection, VariableIndex, variables};
 
 type Get = unsafe extern "C" fn(*mut ngx_stream_session_t, usize) -> *mut ngx_variable_value_t;
 
@@ -40,6 +41,18 @@ impl Session {
         }
     }
 
+    pub fn client_connection(&self) -> ClientConnection<'_> {
+        // SAFETY: a session has its connection until it is freed.
+        unsafe { ClientConnection::from_raw((*self.0).connection) }
+    }
+
+    /// Returns zeroed memory from the session's pool.
+    #[allow(clippy::mut_from_ref, reason = "each call gives other memory")]
+    pub fn allocate(&self, len: usize) -> Option<&mut [u8]> {
+        // SAFETY: the connection's pool outlives every borrow of the session.
+        unsafe { computed::allocate((*(*self.0).connection).pool, len) }
+    }
+
     #[cfg(ngx_feature = "pcre")]
     pub fn capture(&self, group: u8) -> Option<&[u8]> {
         // SAFETY: the session is live, and keeps its last match in these fields.
@@ -56,5 +69,13 @@ impl Session {
     #[cfg(not(ngx_feature = "pcre"))]
     pub fn capture(&self, _: u8) -> Option<&[u8]> {
         None
+    }
+}
+
+impl Owner for Session {
+    type Raw = ngx_stream_session_t;
+
+    unsafe fn wrap(raw: *mut Self::Raw) -> Self {
+        Self(raw)
     }
 }

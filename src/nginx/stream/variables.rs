@@ -2,9 +2,9 @@
 
 use ngx::ffi::{self, ngx_conf_t, ngx_int_t, ngx_str_t};
 
-use super::{core_conf, find};
+use super::{Session, core_conf, find};
 use crate::nginx::conf::borrowed;
-use crate::nginx::{Conf, ConfError, VariableIndex, variables};
+use crate::nginx::{Conf, ConfError, VariableIndex, computed, variables};
 
 type GetIndex = unsafe extern "C" fn(*mut ngx_conf_t, *mut ngx_str_t) -> ngx_int_t;
 type Add =
@@ -41,6 +41,20 @@ impl Conf {
         unsafe { self.define_stream_variable(name, Some(variables::get_constant), data) }
     }
 
+    /// The variable is evaluated once for a session.
+    pub fn define_stream_computed(
+        &mut self,
+        name: &str,
+        compute: impl Fn(&Session) -> Option<&[u8]> + 'static,
+    ) -> Result<(), ConfError> {
+        if self.is_stream_variable(name.as_bytes()) {
+            return Err(variables::duplicate(name));
+        }
+        let (handler, data) = computed::store(self, compute)?;
+        // SAFETY: the handler is the one for this data.
+        unsafe { self.add_stream_variable(name, 0, Some(handler), data) }
+    }
+
     /// Defines a variable that is evaluated at each use.
     ///
     /// # Safety
@@ -52,12 +66,26 @@ impl Conf {
         handler: ffi::ngx_stream_get_variable_pt,
         data: usize,
     ) -> Result<(), ConfError> {
+        // SAFETY: by the caller's promise.
+        unsafe { self.add_stream_variable(name, ffi::NGX_STREAM_VAR_NOCACHEABLE, handler, data) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::define_stream_variable`].
+    unsafe fn add_stream_variable(
+        &mut self,
+        name: &str,
+        flags: u32,
+        handler: ffi::ngx_stream_get_variable_pt,
+        data: usize,
+    ) -> Result<(), ConfError> {
         let mut name = borrowed(name.as_bytes()).unwrap_or_default();
         // SAFETY: the function has this type, and is called inside `stream`; it copies the name.
         let variable = unsafe {
             let add = std::mem::transmute::<*mut _, Option<Add>>(find(c"ngx_stream_add_variable"));
             let add = add.ok_or(String::from("this nginx does not export stream's functions"))?;
-            add(self.0, &mut name, ffi::NGX_STREAM_VAR_NOCACHEABLE as _).as_mut()
+            add(self.0, &mut name, flags as _).as_mut()
         };
         let variable = variable.ok_or(ConfError::Logged)?;
         variable.get_handler = handler;

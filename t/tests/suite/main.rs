@@ -7,6 +7,7 @@ mod logging;
 mod lua;
 mod operating;
 mod pass;
+mod records;
 mod recovery;
 mod security;
 mod worker;

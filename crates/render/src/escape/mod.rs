@@ -64,6 +64,15 @@ fn put_repaired(value: &[u8], out: &mut Output) -> Option<()> {
     Some(())
 }
 
+/// Writes the value as it is. Also returns `None` when it is not UTF-8.
+#[inline(always)]
+pub(crate) fn put_if_utf_8(value: &[u8], out: &mut Output) -> Option<()> {
+    match put_plain::<0x7f>(value, out)? {
+        [] => Some(()),
+        rest => out.put(str::from_utf8(rest).ok()?.as_bytes()),
+    }
+}
+
 /// Writes up to the first byte that needs escaping, and returns the value from there on.
 #[inline(always)]
 fn put_plain<'v, const LAST: u8>(value: &'v [u8], out: &mut Output) -> Option<&'v [u8]> {

@@ -1,11 +1,12 @@
 //! Compiles dotted field names into one object.
 
-use super::value::Encoding;
-use super::{Field, FieldType, Object, Source};
+use super::sparse::{Name, SparseObject, Step};
+use super::{Encoding, Field, Object};
 use crate::escape::quote_json;
 use crate::format::Kind;
-use crate::output::Literal;
-use crate::{Format, Template};
+use crate::output::{self, Literal, Output};
+use crate::source::Source;
+use crate::{Format, Template, Value};
 
 /// With the deepest `json` value inside, a record stays within the 100 levels that the strictest
 /// common parsers take.
@@ -21,6 +22,13 @@ enum Member<V> {
     Object(JsonBuilder<V>),
 }
 
+/// A value, with the quoted names that lead to it.
+struct Leaf<V> {
+    path: Vec<String>,
+    value: Template<V>,
+    encoding: Encoding,
+}
+
 impl<V> Default for JsonBuilder<V> {
     fn default() -> Self {
         Self { members: Vec::new() }
@@ -28,28 +36,37 @@ impl<V> Default for JsonBuilder<V> {
 }
 
 impl<V: Copy> JsonBuilder<V> {
-    /// Dots in `name` nest objects, and `\.` is a dot. `max` limits the value's bytes.
+    /// Dots in `name` nest objects, and `\.` is a dot.
     pub fn add(
         &mut self,
         name: &[u8],
         value: Template<V>,
-        field_type: FieldType,
-        max: Option<usize>,
+        encoding: Encoding,
     ) -> Result<(), String> {
-        let encoding = Encoding { field_type, max: max.unwrap_or(usize::MAX) };
         split_path(name)
             .and_then(|path| self.insert(&path, Member::Value(value, encoding)))
             .map_err(|why| format!("invalid field name \"{}\": {why}", name.escape_ascii()))
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.members.is_empty()
-    }
-
     pub fn build(self) -> Format<V> {
+        let mut leaves = Vec::new();
+        self.flatten(&[], &mut leaves);
+        let steps = plan(leaves);
+        if steps.iter().any(Step::is_optional) {
+            return Format(Kind::SparseJson(SparseObject::new(steps)));
+        }
         let mut fields = Vec::new();
-        let mut text = Vec::new();
-        self.flatten(&mut fields, &mut text);
+        let mut text = b"{".to_vec();
+        let mut depth = 0;
+        for step in steps {
+            text.extend(step.name.usual());
+            depth = step.depth;
+            if let Some((source, encoding)) = step.value {
+                fields.push(Field { before: Literal::new(&text), source, encoding });
+                text.clear();
+            }
+        }
+        text.extend(b"}".repeat(depth + 1));
         Format(Kind::Json(Object { fields, end: Literal::new(&text) }))
     }
 
@@ -70,25 +87,45 @@ impl<V: Copy> JsonBuilder<V> {
         Ok(())
     }
 
-    fn flatten(self, fields: &mut Vec<Field<V>>, text: &mut Vec<u8>) {
-        text.push(b'{');
-        for (index, (name, member)) in self.members.into_iter().enumerate() {
-            if index > 0 {
-                text.push(b',');
-            }
-            text.extend(quote_json(name.as_bytes()).into_bytes());
-            text.push(b':');
+    fn flatten(self, parents: &[String], leaves: &mut Vec<Leaf<V>>) {
+        for (name, member) in self.members {
+            let path = [parents, &[quote_json(name.as_bytes())]].concat();
             match member {
-                Member::Object(object) => object.flatten(fields, text),
-                Member::Value(value, encoding) => {
-                    let source = value.as_variable().map_or(Source::Text(value), Source::Variable);
-                    fields.push(Field { before: Literal::new(text), source, encoding });
-                    text.clear();
-                }
+                Member::Object(object) => object.flatten(&path, leaves),
+                Member::Value(value, encoding) => leaves.push(Leaf { path, value, encoding }),
             }
         }
-        text.push(b'}');
     }
+}
+
+/// Encodes the constants, and joins each to the next field unless that may be left out.
+fn plan<V: Copy>(leaves: Vec<Leaf<V>>) -> Vec<Step<V>> {
+    let mut steps: Vec<Step<V>> = Vec::new();
+    let mut previous = Vec::new();
+    for Leaf { path, value, encoding } in leaves {
+        let mut name = Name::new(&previous, &path);
+        let value = match value.as_literal() {
+            Some(text) if encoding.omits(Value::Text(text)) => continue,
+            Some(text) => {
+                let put =
+                    |buffer: &mut [u8]| Output::fill(buffer, |out| encoding.put_any(text, out));
+                name.append(&output::to_vec(put));
+                None
+            }
+            None => Some((Source::of(value), encoding)),
+        };
+        let step = Step { name, value, depth: path.len() - 1 };
+        match steps.last_mut() {
+            Some(last) if last.value.is_none() && !step.is_optional() => {
+                last.name.append(step.name.usual());
+                last.value = step.value;
+                last.depth = step.depth;
+            }
+            _ => steps.push(step),
+        }
+        previous = path;
+    }
+    steps
 }
 
 fn split_path(name: &[u8]) -> Result<Vec<String>, String> {

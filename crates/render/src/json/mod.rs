@@ -2,15 +2,20 @@
 
 mod builder;
 mod number;
-mod validate;
+mod scale;
+mod sparse;
+pub(crate) mod unescape;
+pub(crate) mod validate;
 mod value;
 
 pub use builder::JsonBuilder;
-pub use value::FieldType;
+pub use scale::Scale;
+pub(crate) use sparse::SparseObject;
+pub use value::{Encoding, FieldType};
 
+use crate::Variables;
 use crate::output::{Literal, Output};
-use crate::{Template, Variables};
-use value::Encoding;
+use crate::source::{Source, put_joined};
 
 /// An object flattened to its values and the punctuation between them.
 pub(crate) struct Object<V> {
@@ -22,13 +27,6 @@ struct Field<V> {
     before: Literal,
     source: Source<V>,
     encoding: Encoding,
-}
-
-enum Source<V> {
-    /// It is encoded from where it lies, and is `null` when not set.
-    Variable(V),
-    /// It is joined first: a character or a number may span two pieces.
-    Text(Template<V>),
 }
 
 impl<V: Copy> Object<V> {
@@ -46,23 +44,11 @@ impl<V: Copy> Object<V> {
                 Source::Variable(variable) => {
                     encoding.put(variables.get(*variable, &mut scratch), out)
                 }
-                Source::Text(text) => out.aside(|out| put_joined(text, encoding, variables, out)),
+                Source::Text(text) => out.aside(|out| {
+                    put_joined(text, encoding, variables, out, |it, out| encoding.put_any(it, out))
+                }),
             }?;
         }
         out.put_literal(&self.end)
     }
-}
-
-#[inline(never)]
-fn put_joined<V: Copy>(
-    text: &Template<V>,
-    encoding: &Encoding,
-    variables: &impl Variables<V>,
-    out: &mut Output,
-) -> Option<()> {
-    let stop = (encoding.field_type == FieldType::NoQuery).then_some(b'?');
-    out.put_encoded(
-        |out| text.put_prefix(variables, encoding.bytes_needed(), stop, out),
-        |value, out| encoding.put_any(value, out),
-    )
 }

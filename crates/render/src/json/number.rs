@@ -1,9 +1,10 @@
 //! Numbers as nginx prints them, written as JSON wants them.
 
+use super::Scale;
 use crate::output::Output;
 
 /// Writes the number without leading zeros, or `null`.
-pub(super) fn put(value: &[u8], out: &mut Output) -> Option<()> {
+pub(super) fn put(value: &[u8], scale: Option<&Scale>, out: &mut Output) -> Option<()> {
     let unsigned = value.strip_prefix(b"-").unwrap_or(value);
     let mut digits = unsigned;
     while let [b'0', b'0'..=b'9', ..] = digits {
@@ -12,7 +13,11 @@ pub(super) fn put(value: &[u8], out: &mut Output) -> Option<()> {
     if skip_unsigned(digits) != Some(&[]) {
         return out.put(b"null");
     }
-    if unsigned.len() < value.len() {
+    let is_negative = unsigned.len() < value.len();
+    if let Some(scale) = scale {
+        return scale.put_product(is_negative, digits, out);
+    }
+    if is_negative {
         out.put(b"-")?;
     }
     out.put(digits)
@@ -23,17 +28,21 @@ pub(super) fn is_separator(byte: &u8) -> bool {
     matches!(byte, b',' | b':')
 }
 
-pub(super) fn put_list(value: &[u8], out: &mut Output) -> Option<()> {
+pub(super) fn put_list(value: &[u8], scale: Option<&Scale>, out: &mut Output) -> Option<()> {
     out.put(b"[")?;
     if !value.is_empty() {
         for (index, element) in value.split(is_separator).enumerate() {
             if index > 0 {
                 out.put(b",")?;
             }
-            put(element.trim_ascii(), out)?;
+            put(element.trim_ascii(), scale, out)?;
         }
     }
     out.put(b"]")
+}
+
+pub(super) fn put_last(list: &[u8], scale: Option<&Scale>, out: &mut Output) -> Option<()> {
+    put(list.rsplit(is_separator).next().unwrap_or_default().trim_ascii(), scale, out)
 }
 
 /// Returns what follows the JSON number at the start of `text`, which has no sign.

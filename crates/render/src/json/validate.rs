@@ -13,7 +13,7 @@ pub(super) fn is_json(value: &[u8]) -> bool {
 }
 
 /// Skips the white space on both sides too.
-fn skip_value(text: &[u8], depth: u32) -> Option<&[u8]> {
+pub(crate) fn skip_value(text: &[u8], depth: u32) -> Option<&[u8]> {
     let text = skip_space(text);
     let rest = match text.split_first()? {
         (b'"', rest) => skip_string(rest),
@@ -50,7 +50,7 @@ fn skip_list(
 }
 
 /// `text` starts after the opening quote.
-fn skip_string(mut text: &[u8]) -> Option<&[u8]> {
+pub(crate) fn skip_string(mut text: &[u8]) -> Option<&[u8]> {
     loop {
         text = match text {
             [b'"', rest @ ..] => return Some(rest),
@@ -69,13 +69,13 @@ fn skip_string(mut text: &[u8]) -> Option<&[u8]> {
     }
 }
 
-fn code_unit(text: &[u8]) -> Option<(u32, &[u8])> {
+pub(super) fn code_unit(text: &[u8]) -> Option<(u32, &[u8])> {
     let (digits, rest) = text.strip_prefix(b"\\u")?.split_at_checked(4)?;
     let add = |unit, &digit| Some(unit * 16 + char::from(digit).to_digit(16)?);
     Some((digits.iter().try_fold(0, add)?, rest))
 }
 
-fn skip_space(mut text: &[u8]) -> &[u8] {
+pub(crate) fn skip_space(mut text: &[u8]) -> &[u8] {
     while let [b' ' | b'\t' | b'\n' | b'\r', rest @ ..] = text {
         text = rest;
     }

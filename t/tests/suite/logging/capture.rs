@@ -339,11 +339,15 @@ fn the_audit_example_logs_bodies_and_keeps_secrets_out() {
     let requests = [
         ("POST /orders?key=s3cret", r#"{"item":"tea"}"#),
         ("POST /auth/login", "pin=s3cret"),
-        ("PUT /users/1", r#"{"Password":"s3cret"}"#),
+        ("PUT /users/1", r#"{"Password":"s3cret","name":"a"}"#),
+        ("POST /form", "password=s3cret"),
     ];
-    assert_eq!(
-        run(&origin, &requests),
-        [json!([{"item": "tea"}, {"id": 7}]), json!(["", ""]), json!(["[withheld]", {"id": 7}])]
-    );
-    assert_eq!(run(&issuer, &[("POST /keys", "new")]), [json!(["new", "[withheld]"])]);
+    let expected = json!([
+        [{"item": "tea"}, {"id": 7}],
+        [null, null],
+        [{"Password": "REDACTED", "name": "a"}, {"id": 7}],
+        [null, {"id": 7}],
+    ]);
+    assert_eq!(Value::from(run(&origin, &requests)), expected);
+    assert_eq!(run(&issuer, &[("POST /keys", "{}")]), [json!([{}, {"token": "REDACTED"}])]);
 }

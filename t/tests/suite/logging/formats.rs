@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::fixtures::scene::{Scene, texts};
 
 /// Reads the counters early, so that nginx's own variables hold stale values.
-const SERVER: &str = "
+pub const SERVER: &str = "
     server {
         listen 127.0.0.1:@PORT@;
         set $early '$bytes_sent $body_bytes_sent $status $request_length $request_time $msec $uri';
@@ -59,7 +59,7 @@ fn generated_request(rng: &mut Rng) -> Vec<u8> {
 
 /// Sends generated requests; each byte value in a URI, a header and a method; and a client that
 /// leaves.
-fn send_awkward_requests(scene: &Scene) {
+pub fn send_awkward_requests(scene: &Scene) {
     let port = scene.nginx.port;
     let mut rng = seeded();
     (0..1500).for_each(|_| drop(send_raw(port, &generated_request(&mut rng))));

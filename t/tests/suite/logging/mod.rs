@@ -3,7 +3,7 @@
 mod bad_input;
 mod capture;
 mod compression;
-mod formats;
+pub mod formats;
 mod kafka_topic;
 mod large_records;
 mod placement;

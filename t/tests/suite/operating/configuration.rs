@@ -6,7 +6,7 @@ const CLUSTER: &str = "kafka_cluster { brokers 127.0.0.1:9092; }";
 
 /// The mistake is on line 2, and the message has all of `expected`.
 #[track_caller]
-fn assert_refused(http: String, expected: &[&str]) {
+pub fn assert_refused(http: String, expected: &[&str]) {
     let message = Setup::new(&http).test().expect_err(&http);
     let line = message.lines().find(|line| line.contains("[emerg]")).unwrap();
     assert!(line.ends_with("/http.conf:2"), "{http}\n{message}");

@@ -51,7 +51,8 @@ fn complete(example: &str) -> Setup {
         .iter()
         .map(|line| line.split_once("_module.so;").unwrap().0.rsplit('/').next().unwrap());
     let others = names.filter(|&name| name != "ngx_kafka");
-    others.fold(setup, Setup::with_module).file("kafka.password", "secret")
+    let setup = others.fold(setup, Setup::with_module);
+    setup.file("kafka.password", "secret").file("hash.key", "0123456789abcdef")
 }
 
 #[test]

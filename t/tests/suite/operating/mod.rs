@@ -1,6 +1,6 @@
 //! What an operator writes and reads: directives, metrics and the manual.
 
-mod configuration;
+pub mod configuration;
 mod environment;
 mod error_log;
 mod examples;

@@ -1,5 +1,8 @@
+mod fields;
+mod otlp;
+
 use base64::Engine;
-use ngx_kafka_render::{Escape, FieldType, Format, JsonBuilder, Scratch, Syntax};
+use ngx_kafka_render::{Encoding, Escape, FieldType, Format, JsonBuilder, Scratch, Syntax};
 use ngx_kafka_render::{Template, Value as Held, Variables};
 use ngx_kafka_testkit::{Meter, Rng, awkward_bytes, measure_allocations, pick, seeded};
 use serde_json::{Value, json};
@@ -7,9 +10,9 @@ use serde_json::{Value, json};
 #[global_allocator]
 static METER: Meter = Meter;
 
-const TYPES: [FieldType; 6] = {
+const TYPES: [FieldType; 10] = {
     use FieldType::*;
-    [String, Number, Numbers, Json, Base64, NoQuery]
+    [String, Strings, StringInArray, Number, Numbers, LastNumber, Boolean, Json, Base64, NoQuery]
 };
 
 /// It gives `$a`, `$b` and so on; those past the end are not set.
@@ -35,8 +38,13 @@ fn render(format: &Format<usize>, values: &[&[u8]]) -> Vec<u8> {
 }
 
 fn object(text: &str, field_type: FieldType, max: Option<usize>) -> Format<usize> {
+    let encoding = Encoding::of(field_type);
+    encoded(text, max.map_or(encoding, |max| encoding.with_max(max)))
+}
+
+fn encoded(text: &str, encoding: Encoding) -> Format<usize> {
     let mut builder = JsonBuilder::default();
-    builder.add(b"f", template(text), field_type, max).unwrap();
+    builder.add(b"f", template(text), encoding).unwrap();
     builder.build()
 }
 
@@ -136,7 +144,8 @@ fn only_a_lone_variable_is_null_when_not_set() {
 #[test]
 fn dots_nest_in_the_order_written() {
     let mut builder = JsonBuilder::default();
-    let mut add = |name: &str| builder.add(name.as_ref(), template("1"), FieldType::Number, None);
+    let mut add =
+        |name: &str| builder.add(name.as_ref(), template("1"), Encoding::of(FieldType::Number));
     for name in ["z.b", "k8s\\.pod", "z.a.x", "q\""] {
         add(name).unwrap();
     }
@@ -216,7 +225,7 @@ fn a_record_is_one_line_whatever_its_values_and_names_hold() {
         for value in others.iter().chain([&saved]) {
             for (field_type, text) in TYPES.into_iter().flat_map(|it| [(it, "$a"), (it, "$a\n")]) {
                 let mut builder = JsonBuilder::default();
-                builder.add(end.as_bytes(), template(text), field_type, None).unwrap();
+                builder.add(end.as_bytes(), template(text), Encoding::of(field_type)).unwrap();
                 let record = render(&builder.build(), &[value.as_bytes()]);
                 let has_line_end = record.contains(&b'\n') || record.contains(&b'\r');
                 assert!(!has_line_end, "{}", record.escape_ascii());
