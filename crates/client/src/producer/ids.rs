@@ -11,6 +11,22 @@ pub(crate) struct PartitionId {
     pub index: u32,
 }
 
+/// One of a topic's queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum TopicQueue {
+    /// It has the records whose partition is not yet known.
+    Unassigned(TopicId),
+    Partition(PartitionId),
+}
+
+impl TopicQueue {
+    pub fn topic(self) -> TopicId {
+        match self {
+            Self::Unassigned(topic) | Self::Partition(PartitionId { topic, .. }) => topic,
+        }
+    }
+}
+
 /// What one part keeps for each topic in use.
 pub(crate) struct TopicTable<T>(Vec<Option<T>>);
 

@@ -12,8 +12,8 @@
 //! | `scheduler` | The linger, what is ready or parked, and pacing |
 //! | `partition` | One partition's state machine |
 //! | `encoder` | The request being encoded and compressed |
-//! | `retry_policy` | Limited attempts |
 //! | `accumulator` | The ring, routing and fairness, and lending records out or taking them in |
+//! | `retry_policy` | Limited attempts, and which queues a failure counts against |
 
 mod accumulator;
 mod batch;

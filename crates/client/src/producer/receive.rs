@@ -1,6 +1,5 @@
 //! From what brokers say, or fail to say, to the fate of records.
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use ngx_kafka_store::{Record, fail_point, flag};
@@ -9,12 +8,12 @@ use super::Producer;
 use super::batch::{Batch, RecordRange};
 use super::completions::{Delivery, Failure};
 use super::idempotence::IdOutcome;
-use super::ids::{PartitionId, TopicId};
+use super::ids::{PartitionId, TopicId, TopicQueue};
 use super::matching::{self, Matcher};
 use super::metadata::Lookup;
 use super::partition::{PartitionQueue, Phase, Proof, Step, Verdict};
 use super::purpose::{MetadataQuery, Purpose};
-use super::retry_policy::RetryPolicy;
+use super::retry_policy::{Charges, Queues, RetryPolicy};
 use crate::network::{Answer, Connection, Fault, News, Node, NodeId};
 use crate::wire::{self, Api, Decode, ErrorCode, metadata, produce};
 use crate::{Breakdown, Cause, ConnectionId, ErrorKind, Event, Millis, Reason};
@@ -102,11 +101,9 @@ impl Producer {
         let has_other_address = node.connection.is_some();
         let batches = connection.contexts().flat_map(Purpose::batches);
         let numbered = batches.filter(|it| it.sequence.is_some()).map(|it| it.partition).collect();
-        let cause = Cause::Unreachable(breakdown.clone());
-        self.take_back(connection, Some(&cause), now);
-        let counted = self.count_interrupted(id.node, numbered, &cause);
+        self.take_back(connection, Some(&Cause::Unreachable(breakdown.clone())), now);
         if !has_other_address {
-            self.count_breakdown(id.node, breakdown, &counted, now);
+            self.charge(|it, queues| it.after_breakdown(id.node, breakdown, numbered, queues, now));
         }
         self.refresh_topics_led_by(id.node, now);
     }
@@ -142,7 +139,9 @@ impl Producer {
         match outcome {
             IdOutcome::Pending => {}
             IdOutcome::Decided => self.reschedule_all(now),
-            IdOutcome::Refused(cause) => self.count_refused_id(&cause),
+            IdOutcome::Refused(cause) => {
+                self.charge(|it, queues| it.after_refused_id(&cause, queues))
+            }
         }
     }
 
@@ -248,10 +247,7 @@ impl Producer {
         }
         if self.metadata.has(topic) {
             self.accumulator.route_later(topic, &mut self.cx.wake);
-            if let Some(policy) = &mut self.retry_policy {
-                policy.forget_breakdowns();
-                self.count_lookup(topic, None, &BTreeSet::new());
-            }
+            self.charge(|policy, queues| policy.after_lookup(topic, queues));
         }
     }
 
@@ -381,9 +377,9 @@ impl Producer {
                     self.metadata.refresh_soon(id.topic, &mut self.cx, now);
                 }
                 if RetryPolicy::is_final(verdict, code) {
-                    self.give_up_batch(batch, &cause);
+                    self.give_up(id, batch.range, &cause);
                 } else {
-                    self.count_attempt(id, &cause);
+                    self.count_attempt(TopicQueue::Partition(id), &cause);
                 }
             }
             None => self.cx.notices.note_error(ErrorKind::Broker, &said),
@@ -440,7 +436,7 @@ impl Producer {
         self.completions.count_retry();
         self.accumulator.update(batch.partition, |partition| partition.leave_unconfirmed(batch));
         if let (None, Some(cause)) = (batch.sequence, cause) {
-            self.give_up_batch(batch, cause);
+            self.give_up(batch.partition, batch.range, cause);
         }
     }
 
@@ -496,107 +492,39 @@ impl Producer {
     }
 }
 
-/// What counts as an attempt. Without a [`RetryPolicy`], nothing here has any effect.
+/// Limited attempts. Without a [`RetryPolicy`], nothing here has any effect.
 impl Producer {
-    /// The partition has no batch in a request.
-    fn count_attempt(&mut self, id: PartitionId, cause: &Cause) {
-        if let Some(spent) = self.spend_attempt(id.topic, Some(id.index)) {
-            self.give_up(id, spent, cause);
+    /// Counts an attempt against each queue that `choose` holds to have met a failure.
+    fn charge(&mut self, choose: impl FnOnce(&mut RetryPolicy, Queues) -> Charges) {
+        let Self { retry_policy: Some(policy), accumulator, metadata, scheduler, cx, .. } = self
+        else {
+            return;
+        };
+        for (queue, cause) in choose(policy, Queues { accumulator, metadata, scheduler, cx }).all()
+        {
+            self.count_attempt(queue, cause);
         }
     }
 
-    /// Another attempt at this batch could duplicate it, or would not help.
-    fn give_up_batch(&mut self, batch: &Batch, cause: &Cause) {
-        if self.retry_policy.is_some() {
-            self.accumulator.update(batch.partition, |partition| partition.attempts().reset());
-            self.give_up(batch.partition, batch.range, cause);
-        }
-    }
-
-    /// These partitions had a batch at the node. Those that wait for it again are counted when it
-    /// [breaks down](Self::count_breakdown), and the others here, which are returned.
-    fn count_interrupted(
-        &mut self,
-        node: NodeId,
-        mut partitions: BTreeSet<PartitionId>,
-        cause: &Cause,
-    ) -> BTreeSet<PartitionId> {
-        self.scheduler.ready(node).for_each(|id| _ = partitions.remove(&id));
-        partitions.iter().for_each(|&id| self.count_attempt(id, cause));
-        partitions
-    }
-
-    /// None of the node's addresses is left to try. `counted` have been charged for that already.
-    fn count_breakdown(
-        &mut self,
-        node: NodeId,
-        breakdown: Rc<Breakdown>,
-        counted: &BTreeSet<PartitionId>,
-        now: Millis,
-    ) {
-        let Some(policy) = &mut self.retry_policy else { return };
-        let outage = policy.note_breakdown(node, breakdown.clone(), self.cx.network.node_ids());
-        let cause = Cause::Unreachable(breakdown);
-        for id in self.scheduler.ready(node).collect::<Vec<_>>() {
-            self.count_attempt(id, &cause);
-        }
-        if let Some(cause) = outage {
-            self.metadata
-                .ids()
-                .into_iter()
-                .for_each(|id| self.count_lookup(id, Some(&cause), counted));
-            // These have a leader, but wait for a producer id or for their topic to be confirmed.
-            let has_leader = |&id: &PartitionId| {
-                self.metadata.leader(id, &self.cx).is_some()
-                    && self.accumulator[id].retry_at() <= now
-            };
-            for id in self.scheduler.parked().filter(has_leader).collect::<Vec<_>>() {
-                self.count_attempt(id, &cause);
+    /// The queue has no batch in a request.
+    fn count_attempt(&mut self, queue: TopicQueue, cause: &Cause) {
+        let Some(policy) = &self.retry_policy else { return };
+        match (self.accumulator.count_attempt(queue, policy.limit()), queue) {
+            (None, _) => {}
+            (Some(spent), TopicQueue::Partition(id)) => self.give_up(id, spent, cause),
+            (Some(spent), TopicQueue::Unassigned(topic)) => {
+                let reason = self.metadata[topic].refusal().unwrap_or(Reason::Timeout);
+                self.fail_unassigned(topic, spent, reason, cause);
             }
         }
     }
 
-    /// Counts against the partitions that wait for a producer id.
-    fn count_refused_id(&mut self, cause: &Cause) {
-        let parked = self.scheduler.parked().filter(|&id| !self.accumulator[id].has_sequence());
-        for id in parked.collect::<Vec<_>>() {
-            self.count_attempt(id, cause);
-        }
-    }
-
-    /// Counts against those of the topic's records that still have nowhere to go. `outage` says
-    /// why, if no broker has answered.
-    fn count_lookup(
-        &mut self,
-        topic: TopicId,
-        outage: Option<&Cause>,
-        counted: &BTreeSet<PartitionId>,
-    ) {
-        let is_described = self.metadata[topic].partition_count() > 0 && outage.is_none();
-        if is_described || self.accumulator.unassigned(topic).len() == 0 {
-            self.accumulator.with_attempts(topic, None, |attempts, _, _| attempts.reset());
-        } else if let Some(spent) = self.spend_attempt(topic, None) {
-            let reason = self.metadata[topic].refusal().unwrap_or(Reason::Timeout);
-            let cause = outage.cloned().unwrap_or(Cause::NoMetadata(Rc::new([])));
-            self.fail_unassigned(topic, spent, reason, &cause);
-        }
-        for id in self.accumulator.partitions(topic).filter(|id| !counted.contains(id)) {
-            let is_waiting = self.accumulator[id].phase() == Phase::Waiting;
-            if is_waiting && self.metadata.leader(id, &self.cx).is_none() {
-                self.count_attempt(id, &Cause::NoLeader);
-            }
-        }
-    }
-
-    fn spend_attempt(&mut self, topic: TopicId, index: Option<u32>) -> Option<RecordRange> {
-        let policy = self.retry_policy.as_ref()?;
-        self.accumulator
-            .with_attempts(topic, index, |it, ring, queue| policy.count(it, ring, queue))
-    }
-
+    /// Another attempt at these records could duplicate them, or would not help.
     fn give_up(&mut self, id: PartitionId, range: RecordRange, cause: &Cause) {
-        self.fail(id, range, |_, _| true, RetryPolicy::reason_for(cause), cause);
-        self.scheduler.note_removal(&mut self.cx.wake);
+        if self.retry_policy.is_some() {
+            self.fail(id, range, |_, _| true, RetryPolicy::reason_for(cause), cause);
+            self.scheduler.note_removal(&mut self.cx.wake);
+        }
     }
 }
 

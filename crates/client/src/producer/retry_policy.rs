@@ -4,13 +4,15 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use ngx_kafka_store::{QueueId, Ring};
-
-use super::batch::RecordRange;
-use super::partition::{Attempts, Verdict};
+use super::accumulator::Accumulator;
+use super::context::Context;
+use super::ids::{PartitionId, TopicId, TopicQueue};
+use super::metadata::Metadata;
+use super::partition::{Phase, Verdict};
+use super::scheduler::Scheduler;
 use crate::network::NodeId;
 use crate::wire::ErrorCode;
-use crate::{Breakdown, Cause, Reason};
+use crate::{Breakdown, Cause, Millis, Reason};
 
 pub(crate) struct RetryPolicy {
     limit: u32,
@@ -18,20 +20,26 @@ pub(crate) struct RetryPolicy {
     unreachable: BTreeMap<NodeId, Rc<Breakdown>>,
 }
 
+/// The queues that one failure costs an attempt, each with the cause that its senders are told.
+#[derive(Default)]
+pub(crate) struct Charges(BTreeMap<TopicQueue, Cause>);
+
+/// What a policy looks at to find the queues that were waiting for what has failed.
+#[derive(Clone, Copy)]
+pub(crate) struct Queues<'a> {
+    pub accumulator: &'a Accumulator,
+    pub metadata: &'a Metadata,
+    pub scheduler: &'a Scheduler,
+    pub cx: &'a Context,
+}
+
 impl RetryPolicy {
     pub fn new(limit: u32) -> Self {
         Self { limit, unreachable: BTreeMap::new() }
     }
 
-    /// Counts a failure against a queue. If it was the last, returns the records to give up.
-    pub fn count(
-        &self,
-        attempts: &mut Attempts,
-        ring: &Ring,
-        queue: QueueId,
-    ) -> Option<RecordRange> {
-        let below = attempts.add(self.limit, ring.next_serial())?;
-        Some(RecordRange::before(ring, queue, below))
+    pub fn limit(&self) -> u32 {
+        self.limit
     }
 
     /// Whether another attempt would not help.
@@ -44,8 +52,50 @@ impl RetryPolicy {
         if let Cause::Broker { .. } = cause { Reason::Rejected } else { Reason::Timeout }
     }
 
+    /// None of the node's addresses is left to try. `interrupted` had a numbered batch there.
+    pub fn after_breakdown(
+        &mut self,
+        node: NodeId,
+        breakdown: Rc<Breakdown>,
+        interrupted: Vec<PartitionId>,
+        queues: Queues,
+        now: Millis,
+    ) -> Charges {
+        let Queues { accumulator, metadata, scheduler, cx } = queues;
+        let mut charges = Charges::default();
+        let cause = Cause::Unreachable(breakdown.clone());
+        charges.add(interrupted.into_iter().chain(scheduler.ready(node)), &cause);
+        if let Some(outage) = self.note_breakdown(node, breakdown, cx.network.node_ids()) {
+            for topic in metadata.ids() {
+                charges.add_lookup(topic, Some(&outage), queues);
+            }
+            // These have a leader, but wait for a producer id or for their topic to be confirmed.
+            let waits_for_cluster = |&id: &PartitionId| {
+                metadata.leader(id, cx).is_some() && accumulator[id].retry_at() <= now
+            };
+            charges.add(scheduler.parked().filter(waits_for_cluster), &outage);
+        }
+        charges
+    }
+
+    /// The cluster has answered a question about the topic.
+    pub fn after_lookup(&mut self, topic: TopicId, queues: Queues) -> Charges {
+        self.unreachable.clear();
+        let mut charges = Charges::default();
+        charges.add_lookup(topic, None, queues);
+        charges
+    }
+
+    /// A partition needs the id whether it has been parked for that or is still to take its turn.
+    pub fn after_refused_id(&self, cause: &Cause, queues: Queues) -> Charges {
+        let waiting = queues.scheduler.parked().chain(queues.scheduler.all_ready());
+        let mut charges = Charges::default();
+        charges.add(waiting.filter(|&id| !queues.accumulator[id].has_sequence()), cause);
+        charges
+    }
+
     /// Once every one of `nodes` has broken down, that is one failed lookup, with this cause.
-    pub fn note_breakdown(
+    fn note_breakdown(
         &mut self,
         node: NodeId,
         breakdown: Rc<Breakdown>,
@@ -57,29 +107,40 @@ impl RetryPolicy {
             Cause::NoMetadata(std::mem::take(&mut self.unreachable).into_values().collect())
         })
     }
+}
 
-    /// The cluster has described itself.
-    pub fn forget_breakdowns(&mut self) {
-        self.unreachable.clear();
+impl Charges {
+    pub fn all(&self) -> impl Iterator<Item = (TopicQueue, &Cause)> {
+        self.0.iter().map(|(&queue, cause)| (queue, cause))
+    }
+
+    /// A queue that is charged already keeps its first cause.
+    fn add(&mut self, partitions: impl Iterator<Item = PartitionId>, cause: &Cause) {
+        for id in partitions {
+            self.0.entry(TopicQueue::Partition(id)).or_insert_with(|| cause.clone());
+        }
+    }
+
+    /// Charges those of the topic's records that still have nowhere to go. `outage` says why, if no
+    /// broker has answered.
+    fn add_lookup(&mut self, topic: TopicId, outage: Option<&Cause>, queues: Queues) {
+        let Queues { accumulator, metadata, cx, .. } = queues;
+        if metadata[topic].partition_count() == 0 || outage.is_some() {
+            let cause = outage.cloned().unwrap_or(Cause::NoMetadata(Rc::new([])));
+            self.0.insert(TopicQueue::Unassigned(topic), cause);
+        }
+        let is_leaderless = |&id: &PartitionId| {
+            accumulator[id].phase() == Phase::Waiting && metadata.leader(id, cx).is_none()
+        };
+        self.add(accumulator.partitions(topic).filter(is_leaderless), &Cause::NoLeader);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::producer::fixtures::{context, push, queue_of};
+    use crate::producer::fixtures::context;
     use crate::{Config, Fault};
-
-    #[test]
-    fn the_last_attempt_gives_up_only_the_records_that_had_all_of_them() {
-        let (policy, mut attempts) = (RetryPolicy::new(3), Attempts::default());
-        let (mut ring, queue) = queue_of(2);
-        assert_eq!(policy.count(&mut attempts, &ring, queue), None);
-        push(&mut ring, queue, 0);
-        assert_eq!(policy.count(&mut attempts, &ring, queue), None);
-        assert_eq!(policy.count(&mut attempts, &ring, queue).map(RecordRange::len), Some(2));
-        assert_eq!(policy.count(&mut attempts, &ring, queue), None);
-    }
 
     #[test]
     fn a_lookup_has_failed_once_every_broker_has() {
@@ -91,7 +152,7 @@ mod tests {
             policy.note_breakdown(nodes[at], breakdown.clone(), nodes.iter().copied()).is_some()
         };
         assert!(!fail(&mut policy, 0) && !fail(&mut policy, 0));
-        policy.forget_breakdowns();
+        policy.unreachable.clear();
         assert!(!fail(&mut policy, 1));
         assert!(fail(&mut policy, 0));
     }

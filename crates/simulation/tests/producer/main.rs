@@ -32,16 +32,9 @@ fn random_faults_with_sessions_that_expire() {
     run_seeds(300, |seed| _ = random::run(seed, 120, Variant::Sasl));
 }
 
-/// About one seed in some thousands shows a fault that is not mended: a sender is not told while
-/// the faults last (82843660427, 265614486536), or a record is sent too often (265614486543). So
-/// the seeds are fixed unless `SEED` or `SEEDS` asks for others.
 #[test]
 fn random_faults_with_limited_attempts() {
-    let run = |seed| _ = random::run(seed, 120, Variant::LimitedAttempts);
-    match setting("SEED").or(setting("SEEDS")) {
-        Some(_) => run_seeds(300, run),
-        None => (0..300).for_each(run),
-    }
+    run_seeds(300, |seed| _ = random::run(seed, 120, Variant::LimitedAttempts));
 }
 
 /// In this seed the new topic takes half of a batch that the old one had, and rejects the rest.
@@ -78,10 +71,16 @@ fn a_seed_always_gives_the_same_trace() {
 }
 
 /// The faults are an unanswered batch whose leader has moved, a throttle that is longer than
-/// `idle_timeout`, and a wait for a producer id while no broker describes the cluster.
+/// `idle_timeout`, a wait for a producer id while no broker describes the cluster, an id that is
+/// refused during a throttle, and a lookup that takes longer than `idle_timeout`.
 #[test]
 fn with_idempotence_too_attempts_are_counted_and_nobody_waits_for_ever() {
-    for seed in [1_060_260_059_603, 1405, 1776] {
+    for seed in [1_060_260_059_603, 1405, 1776, 82_843_660_427, 265_614_486_536] {
         random::run(seed, 120, Variant::LimitedAttempts);
     }
+}
+
+#[test]
+fn giving_up_a_short_batch_does_not_renew_the_attempts_of_the_records_behind_it() {
+    random::run(265_614_486_543, 120, Variant::LimitedAttempts);
 }

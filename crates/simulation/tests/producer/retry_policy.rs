@@ -132,6 +132,27 @@ fn an_unanswered_request_is_repeated_only_with_idempotence() {
     }
 }
 
+/// The last broker's breakdown is also the end of a lookup that has found none of them.
+#[test]
+fn one_breakdown_costs_one_attempt() {
+    let config = Config { idempotence: IdempotenceMode::Required, ..limited(2) };
+    let mut world = World::new(
+        Config { brokers: vec!["127.0.0.1".parse().unwrap()], ..config },
+        1 << 20,
+        seeded(),
+    );
+    world.cluster.create_topic("t", 1);
+    (1..BROKERS).for_each(|broker| world.cluster.fence(broker));
+    world.offer(to(0)).unwrap();
+    world.drain();
+    world.cluster.rules.produce_latency = 500;
+    world.offer(to(0)).unwrap();
+    world.run_for(100);
+    world.break_sockets(0);
+    world.assert_all_delivered();
+    assert!(world.sent[1].outcome.unwrap().is_ok());
+}
+
 #[test]
 fn a_record_is_withdrawn_unless_it_is_on_its_way() {
     let mut world = warm(Config::default());

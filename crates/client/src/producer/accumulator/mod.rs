@@ -14,11 +14,11 @@ mod topic_queues;
 
 use std::ops::Index;
 
-use ngx_kafka_store::{Backlog, QueueId, Ring};
+use ngx_kafka_store::{Backlog, Ring};
 
 use super::batch::RecordRange;
 use super::idempotence::SequenceState;
-use super::ids::{PartitionId, TopicId, TopicTable};
+use super::ids::{PartitionId, TopicId, TopicQueue, TopicTable};
 use super::partition::{Attempts, PartitionQueue};
 use crate::wake::Wake;
 use crate::{Config, Millis, Partitioner};
@@ -145,18 +145,19 @@ impl Accumulator {
         RecordRange::all(&self.ring, self.topics[id].unassigned)
     }
 
-    /// Lends the failed attempts of a partition's queue or, with `None`, of the unassigned one.
-    pub fn with_attempts<T>(
-        &mut self,
-        topic: TopicId,
-        index: Option<u32>,
-        work: impl FnOnce(&mut Attempts, &Ring, QueueId) -> T,
-    ) -> T {
-        let topic = &mut self.topics[topic];
-        let queue = topic.queue(index);
-        match index {
-            Some(index) => topic.update(index, |it| work(it.attempts(), &self.ring, queue)),
-            None => work(&mut topic.attempts, &self.ring, queue),
+    /// Counts a failed attempt against a queue. If it was the last, returns the records to give up.
+    pub fn count_attempt(&mut self, queue: TopicQueue, limit: u32) -> Option<RecordRange> {
+        let (ring, topic) = (&self.ring, &mut self.topics[queue.topic()]);
+        let count = |attempts: &mut Attempts, queue| {
+            let below = attempts.add(limit, ring.front(queue)?.serial(), ring.next_serial())?;
+            Some(RecordRange::before(ring, queue, below))
+        };
+        match queue {
+            TopicQueue::Unassigned(_) => count(&mut topic.attempts, topic.unassigned),
+            TopicQueue::Partition(id) => {
+                let queue = topic.queue(Some(id.index));
+                topic.update(id.index, |partition| count(partition.attempts(), queue))
+            }
         }
     }
 

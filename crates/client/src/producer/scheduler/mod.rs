@@ -186,6 +186,10 @@ impl Scheduler {
         self.ready.get(&leader).into_iter().flatten().copied()
     }
 
+    pub fn all_ready(&self) -> impl Iterator<Item = PartitionId> {
+        self.ready.values().flatten().copied()
+    }
+
     pub fn first_ready(&self, leader: NodeId) -> Option<PartitionId> {
         self.ready.get(&leader)?.front().copied()
     }
