@@ -144,7 +144,13 @@ impl Client for Consumer {
             self.network.connection_mut(id).map(|open| open.take_reminder(now));
         }
         self.send_questions(now);
-        self.network.maintain(None, &self.config, &mut Notices::default(), &mut self.wake, now);
+        self.network.maintain(
+            |_| false,
+            &self.config,
+            &mut Notices::default(),
+            &mut self.wake,
+            now,
+        );
         self.network.forget_unused();
     }
 

@@ -364,11 +364,11 @@ impl<T> Network<T> {
         })
     }
 
-    /// Opens the connections that are wanted and closes those that are not. `in_use` is one that
+    /// Opens the connections that are wanted and closes those that are not. One that `is_in_use`
     /// has a request coming.
     pub fn maintain(
         &mut self,
-        in_use: Option<NodeId>,
+        is_in_use: impl Fn(NodeId) -> bool,
         config: &Config,
         notices: &mut Notices,
         wake: &mut Wake,
@@ -388,7 +388,7 @@ impl<T> Network<T> {
                 }
                 let is_spare = !node.is_broker && (has_broker || !node.is_seed);
                 let timeout = if is_spare { 0 } else { config.idle_timeout };
-                let idle_since = connection.idle_since().filter(|_| in_use != Some(id));
+                let idle_since = connection.idle_since().filter(|_| !is_in_use(id));
                 if idle_since.is_some_and(|since| wake.reached(since + timeout, now)) {
                     self.close(id);
                 }

@@ -661,8 +661,9 @@ impl Client for Producer {
         self.send_what_is_due(now);
         self.remove_excess_topics(now);
         let Context { config, network, notices, wake, .. } = &mut self.cx;
-        let in_use = self.encoder.connection().map(|connection| connection.node);
-        network.maintain(in_use, config, notices, wake, now);
+        let encoding = self.encoder.connection().map(|connection| connection.node);
+        let is_in_use = |node| encoding == Some(node) || self.scheduler.needs(node);
+        network.maintain(is_in_use, config, notices, wake, now);
         self.accumulator.tidy(wake, now);
         self.completions.log_drops(notices, wake, now);
     }

@@ -205,7 +205,7 @@ impl Producer {
                 Numbers::None => None,
                 Numbers::Pending => {
                     self.scheduler.pop_ready(leader);
-                    self.scheduler.park(id, None);
+                    self.scheduler.park_for_numbers(id, leader);
                     continue;
                 }
             };

@@ -10,7 +10,7 @@ fn encode(config: Config, records: usize) -> (usize, Batch, usize) {
     metadata.add(b"t", true);
     let (mut encoder, mut cx) = (RequestEncoder::new(&config), context(config));
     cx.network.pick(&mut cx.wake, 0);
-    cx.network.maintain(None, &cx.config, &mut cx.notices, &mut cx.wake, 0);
+    cx.network.maintain(|_| false, &cx.config, &mut cx.notices, &mut cx.wake, 0);
     let connection = cx.network.connections().next().unwrap().id;
     let range = RecordRange::fitting(&ring, queue, Backlog { records, bytes: usize::MAX });
     encoder.start(connection, 12, vec![batch(range, None)], &cx.config);

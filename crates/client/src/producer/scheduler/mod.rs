@@ -7,7 +7,7 @@
 mod batch_quota;
 mod pacer;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 
 use ngx_kafka_store::Backlog;
@@ -45,6 +45,8 @@ pub(crate) struct Scheduler {
     /// These are backing off, or wait for a leader, fresh metadata or a producer id.
     parked: Vec<PartitionId>,
     unpark_at: Millis,
+    /// These lead partitions that are parked for their numbers.
+    expected: BTreeSet<NodeId>,
     /// Each leader's are in the order in which they became ready.
     ready: BTreeMap<NodeId, VecDeque<PartitionId>>,
     served_last: Option<NodeId>,
@@ -70,6 +72,7 @@ impl Scheduler {
             lingering: Vec::new(),
             parked: Vec::new(),
             unpark_at: Millis::MAX,
+            expected: BTreeSet::new(),
             ready: BTreeMap::new(),
             served_last: None,
             is_stale: false,
@@ -161,6 +164,18 @@ impl Scheduler {
         self.parked.push(id);
     }
 
+    /// It was ready for that leader, and waits for a producer id or for its topic to be confirmed.
+    pub fn park_for_numbers(&mut self, id: PartitionId, leader: NodeId) {
+        self.park(id, None);
+        self.expected.insert(leader);
+    }
+
+    /// Whether a request for the node is on its way. Closing the connection as idle meanwhile would
+    /// be an interruption, after which the partitions would have to wait all over again.
+    pub fn needs(&self, node: NodeId) -> bool {
+        self.expected.contains(&node) || self.first_ready(node).is_some()
+    }
+
     pub fn parked(&self) -> impl Iterator<Item = PartitionId> {
         self.parked.iter().copied()
     }
@@ -171,6 +186,7 @@ impl Scheduler {
             return Vec::new();
         }
         self.unpark_at = Millis::MAX;
+        self.expected.clear();
         mem::take(&mut self.parked)
     }
 
@@ -213,6 +229,7 @@ impl Scheduler {
         let mut listed: Vec<_> = mem::take(&mut self.ready).into_values().flatten().collect();
         listed.append(&mut self.parked);
         listed.append(&mut self.lingering);
+        self.expected.clear();
         (self.unpark_at, self.is_stale) = (Millis::MAX, false);
         self.next_sorting = now + search_pause(listed.len());
         listed
