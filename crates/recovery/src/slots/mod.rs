@@ -20,6 +20,7 @@ pub(crate) use handle::{INTERRUPTED, SlotHandle};
 use index::Index;
 use ngx_kafka_client::{Millis, Reason};
 use ngx_kafka_store::{Arena, Claim, OrphanRing, fail_point};
+pub use seq_lock::SeqLock;
 pub use shared_counts::SharedCounts;
 use shared_counts::SharedWords;
 pub use slot::{Field, Slot};
