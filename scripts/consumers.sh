@@ -3,7 +3,8 @@
 
 pinned_otlp=1.11.0-alpha
 pinned_collector=0.165.1
-pinned_chdb=4.4.0
+# It has ClickHouse 25.8. In chDB 4.4, no table with the Kafka engine can be created.
+pinned_chdb=3.7.2
 # It must be the release that the `ecs` formats name; a test sees to that.
 pinned_ecs=9.4.0
 
