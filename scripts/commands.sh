@@ -59,6 +59,7 @@ prepare_tests() {
     ensure_promtool || die "the tests need promtool"
     ensure_kafka || skip "the tests that need Apache Kafka, each named when its turn comes"
     install_packages libnginx-mod-http-lua lua-nginx-kafka
+    ensure_login_services || skip "the tests of logins through other services"
     ensure_kafka_3 || skip "the comparison with lua-resty-kafka"
 }
 

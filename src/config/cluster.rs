@@ -3,18 +3,18 @@
 mod brokers;
 mod from_environment;
 
-use std::path::PathBuf;
 use std::rc::Rc;
 
 use ngx_kafka_client::{
-    Acks, AutoCreate, Codec, Compression, Config, IdempotenceMode, Millis, Partitioner, Sasl,
+    Acks, AutoCreate, Codec, Compression, Config, IdempotenceMode, Millis, Partitioner,
 };
 use ngx_kafka_store::Ring;
 
 use self::from_environment::Arguments;
-use super::SpoolSettings;
+use super::secret_files::TlsFiles;
 use super::security::{self, Security};
 use super::values::{Value, arguments, one_of, quote, set_once, usage};
+use super::{CredentialOrigin, SpoolSettings};
 use crate::nginx::{Conf, ConfError, Place, Resolver, tls};
 
 const DEFAULT_NAME: &str = "default";
@@ -40,7 +40,10 @@ pub struct Cluster {
     pub drain_timeout: Millis,
     pub resolver: Option<Resolver>,
     pub tls: Option<Rc<tls::Context>>,
-    pub token_file: Option<PathBuf>,
+    /// It is there if `tls` was made from files that can change.
+    pub tls_files: Option<Rc<TlsFiles>>,
+    /// It is there if the client asks for its credentials.
+    pub credentials: Option<CredentialOrigin>,
 }
 
 /// A block that is being read.
@@ -176,7 +179,8 @@ impl Clusters {
             drain_timeout: 10_000,
             resolver: None,
             tls: None,
-            token_file: None,
+            tls_files: None,
+            credentials: None,
         };
         let mut draft = Draft {
             cluster,
@@ -342,8 +346,8 @@ impl Draft {
         }
     }
 
-    fn finish(self, conf: &Conf, place: &Place) -> Result<Cluster, ConfError> {
-        let Self { mut cluster, mut security, given, prefixed, is_incomplete } = self;
+    fn finish(self, conf: &mut Conf, place: &Place) -> Result<Cluster, ConfError> {
+        let Self { mut cluster, security, given, prefixed, is_incomplete } = self;
         if is_incomplete {
             return Ok(cluster);
         }
@@ -355,16 +359,8 @@ impl Draft {
         for (prefix, place) in prefixed {
             prefix.check(security.protocol()).map_err(|text| ConfError::At(place, text))?;
         }
-        cluster.tls = security.tls(&given).map_err(at_block)?;
-        (cluster.client.sasl, cluster.token_file) = security.sasl(&given).map_err(at_block)?;
-        if let (Some(sasl @ (Sasl::Plain { .. } | Sasl::OAuthBearer { .. })), None) =
-            (&cluster.client.sasl, &cluster.tls)
-        {
-            let mechanism = sasl.mechanism();
-            let text = format!(
-                "{subject}: without \"ssl on\", {mechanism} shows its secret to the network"
-            );
-            conf.warn(place, &text);
+        for warning in security.finish(&given, &mut cluster, conf).map_err(at_block)? {
+            conf.warn(place, &format!("{subject}: {warning}"));
         }
         Ok(cluster)
     }

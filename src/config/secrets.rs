@@ -15,10 +15,6 @@ pub const MAX_SECRET: usize = 64 * 1024;
 const MAX_PEM: usize = 4 * 1024 * 1024;
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
-pub fn read_password(path: &Path) -> Result<Secret, String> {
-    read_line(path).map(|line| line.as_str().into())
-}
-
 /// Returns the file's one line. Spaces belong to it.
 pub fn read_line(path: &Path) -> Result<String, String> {
     match &read_passwords(path)?[..] {
@@ -67,7 +63,7 @@ pub fn pem(setting: &str, value: &[u8], locate: impl Fn(&[u8]) -> PathBuf) -> Re
     }
 }
 
-fn read_pem(path: &Path) -> Result<Pem, String> {
+pub fn read_pem(path: &Path) -> Result<Pem, String> {
     let bytes = read(path, MAX_PEM)?;
     if let Some(format) = Format::of(&bytes) {
         let command = format.conversion(path);

@@ -6,7 +6,8 @@ use std::rc::{Rc, Weak};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ngx_kafka_client::{
-    Acks, Address, Backoff, Compression, Config, Hash, IdempotenceMode, Millis, Sasl,
+    Acks, Address, Backoff, Compression, Config, Credential, Hash, IdempotenceMode, Millis, Sasl,
+    SaslMechanism,
 };
 use ngx_kafka_store::Ring;
 
@@ -95,7 +96,8 @@ pub fn cluster(fields: Fields, caller: &Caller) -> Result<Cluster, String> {
             .clamp(10_000, 120_000),
         resolver: caller.resolver(),
         tls: fields.is_set("ssl").then(|| tls_context(fields)).transpose()?,
-        token_file: None,
+        tls_files: None,
+        credentials: None,
     })
 }
 
@@ -142,14 +144,14 @@ fn sasl(fields: Fields) -> Result<Option<Sasl>, String> {
     let Some(mechanism) = fields.text("mechanism")? else { return Ok(None) };
     let credentials = fields.text("user")?.zip(fields.text("password")?);
     let (user, password) = credentials.ok_or("\"sasl_config\" needs \"user\" and \"password\"")?;
-    let user = user.into();
-    let password = password.into();
-    Ok(Some(match &*mechanism.to_uppercase() {
-        "PLAIN" => Sasl::Plain { user, password },
-        "SCRAM-SHA-256" => Sasl::Scram { hash: Hash::Sha256, user, password },
-        "SCRAM-SHA-512" => Sasl::Scram { hash: Hash::Sha512, user, password },
+    let mechanism = match &*mechanism.to_uppercase() {
+        "PLAIN" => SaslMechanism::Plain,
+        "SCRAM-SHA-256" => SaslMechanism::Scram { hash: Hash::Sha256 },
+        "SCRAM-SHA-512" => SaslMechanism::Scram { hash: Hash::Sha512 },
         _ => return Err("\"mechanism\" must be PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512".into()),
-    }))
+    };
+    let credential = Some(Credential { user: user.into(), secret: password.into() });
+    Ok(Some(Sasl { mechanism, credential }))
 }
 
 fn tls_context(fields: Fields) -> Result<Rc<tls::Context>, String> {

@@ -55,6 +55,12 @@ pub fn is_signaller() -> bool {
     unsafe { ffi::ngx_process as u32 == ffi::NGX_PROCESS_SIGNALLER }
 }
 
+/// Workers are numbered from 0.
+pub fn worker_number() -> usize {
+    // SAFETY: a plain global.
+    unsafe { ffi::ngx_worker }
+}
+
 /// Whether the process is exiting gracefully.
 pub fn is_exiting() -> bool {
     // SAFETY: a plain global.

@@ -2,6 +2,8 @@
 
 pub mod callgrind;
 pub mod certificates;
+pub mod confinement;
+pub mod endpoint;
 pub mod fake_broker;
 pub mod faults;
 pub mod http;

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::{env, thread};
 
 use crate::process::{self, Process, SIGHUP, SIGKILL, SIGQUIT, SIGTERM, SIGUSR2};
-use crate::{Folder, Status, free_port, http, project_root, wait_for, wait_until};
+use crate::{Folder, Status, confinement, free_port, http, project_root, wait_for, wait_until};
 
 const STATUS_SERVER: &str = "server {
     listen 127.0.0.1:@PORT@; server_name status; kafka_topic off; access_log off;
@@ -28,6 +28,7 @@ pub struct Setup {
     user: &'static str,
     log_level: &'static str,
     launcher: Vec<String>,
+    environment: Vec<(String, String)>,
     folder: Folder,
     port: u16,
 }
@@ -58,6 +59,7 @@ impl Setup {
             user: "root",
             log_level: "notice",
             launcher: Vec::new(),
+            environment: Vec::new(),
             folder: Folder::new("nginx"),
             port: free_port(),
         }
@@ -135,6 +137,12 @@ impl Setup {
         Self { launcher: launcher.iter().map(|word| self.expand(word.as_ref())).collect(), ..self }
     }
 
+    /// Sets one of the master's environment variables.
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.environment.push((name.into(), self.expand(value)));
+        self
+    }
+
     pub fn file(self, name: &str, contents: impl AsRef<[u8]>) -> Self {
         self.folder.write(name, contents);
         self
@@ -156,6 +164,10 @@ impl Setup {
 
     fn spawn(&self) -> Process {
         let mut command = self.command();
+        if confinement::is_needed(&format!("{} {}", self.http, self.main)) {
+            assert!(self.launcher.is_empty(), "a launcher could undo the confinement");
+            confinement::keep_on_loopback(&mut command);
+        }
         // A worker that outlives a crashed master must not keep the test runner's output open.
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(self.folder.append("error.log"));
         process::adopt_orphans();
@@ -179,6 +191,8 @@ impl Setup {
             "stderr",
         ]);
         command.env_remove("NGINX");
+        confinement::redirect(&mut command);
+        command.envs(self.environment.iter().cloned());
         command
     }
 
@@ -381,6 +395,11 @@ impl Nginx {
 
     /// Asks for a reload with other contents of `http`.
     pub fn reconfigure(&mut self, http: &str) {
+        let was_confined = confinement::is_needed(&self.setup.http);
+        assert!(
+            was_confined || !confinement::is_needed(http),
+            "it was started without confinement"
+        );
         self.setup.http = http.into();
         self.setup.write_configuration();
         self.process.signal(SIGHUP);

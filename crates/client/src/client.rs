@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use crate::{Action, ConnectionId, Millis, Notice, Secret};
+use crate::{Action, ConnectionId, Credential, Millis, Notice};
 
 /// The driver tells it each [`Event`]. At the [`deadline`](Self::deadline) it calls
 /// [`advance`](Self::advance), then empties the `poll_*` methods and writes what is
@@ -33,8 +33,8 @@ pub enum Event<'a> {
     /// The socket took this many of the unsent bytes.
     Sent(usize),
     Received(&'a [u8]),
-    /// Printable ASCII without spaces, or why there is none.
-    Token(Result<Secret, &'a str>),
+    /// What to log in with, or why there is nothing.
+    Credential(Result<Credential, &'a str>),
     /// With the system's error, unless it was an orderly close.
     Closed(Option<String>),
     /// Instead of `Closed`, when TLS is why.

@@ -21,6 +21,9 @@ pub struct Config {
     pub connect_timeout: Millis,
     pub request_timeout: Millis,
     pub retry_backoff: Backoff,
+    /// After a failed login, the next connection waits for half of this at least. No directive sets
+    /// it.
+    pub login_backoff: Millis,
     pub idle_timeout: Millis,
     pub metadata_max_age: Millis,
     pub topic_timeout: Millis,
@@ -62,6 +65,7 @@ impl Default for Config {
             connect_timeout: 10_000,
             request_timeout: 30_000,
             retry_backoff: Backoff { first: 100, max: 2_000 },
+            login_backoff: 0,
             idle_timeout: 180_000,
             metadata_max_age: 60_000,
             topic_timeout: 30_000,

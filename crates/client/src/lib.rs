@@ -30,7 +30,7 @@ pub use producer::{
     check_topic_name, check_variable_name,
 };
 pub use report::{Cause, DURATION_BOUNDS, ErrorKind, Level, Notice, Reason, Stats};
-pub use sasl::{Hash, Sasl, Secret};
+pub use sasl::{Credential, Hash, Sasl, SaslMechanism, Secret};
 
 /// A duration, or a reading of a monotonic clock.
 pub type Millis = u64;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash};
 use std::net::{IpAddr, SocketAddr};
 
-use ngx_kafka_client::{Action, Client, ConnectionId, Event, Millis};
+use ngx_kafka_client::{Action, Client, ConnectionId, Credential, Event, Millis};
 use ngx_kafka_testkit::Rng;
 
 use crate::cluster::Cluster;
@@ -117,9 +117,11 @@ impl Network {
             let answer = if self.tokens.are_missing {
                 Err("there is no token")
             } else {
-                Ok(token(now.saturating_add(self.tokens.lifetime)).as_str().into())
+                Ok(Credential::token(
+                    token(now.saturating_add(self.tokens.lifetime)).as_str().into(),
+                ))
             };
-            endpoint.handle(connection, Event::Token(answer), now);
+            endpoint.handle(connection, Event::Credential(answer), now);
             false
         });
     }
@@ -142,7 +144,8 @@ impl Network {
                 let broker = cluster.brokers.iter().position(|it| it.address == peer && it.is_up);
                 self.sockets.insert((client, connection), Socket::new(broker, now));
             }
-            Action::ReadToken(connection) => {
+            Action::LoginEnded { .. } => {}
+            Action::GetCredential(connection) => {
                 self.token_reads.insert((client, connection), now + self.tokens.delay);
             }
             Action::Close(connection) => {

@@ -4,7 +4,7 @@
 
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
-use ngx_kafka_client::{Millis, Sasl};
+use ngx_kafka_client::{Credential, Millis, Sasl, SaslMechanism};
 
 const USER: &str = "user";
 /// Every password and token starts with this, so that a test can look for it in the log.
@@ -70,8 +70,14 @@ impl Mechanism {
     /// Returns the settings with which a client gets in.
     pub fn credentials(self) -> Sasl {
         match self {
-            Self::Plain => Sasl::Plain { user: USER.into(), password: SECRET.into() },
-            Self::OAuthBearer => Sasl::OAuthBearer { extensions: Vec::new() },
+            Self::Plain => Sasl {
+                mechanism: SaslMechanism::Plain,
+                credential: Some(Credential { user: USER.into(), secret: SECRET.into() }),
+            },
+            Self::OAuthBearer => Sasl {
+                mechanism: SaslMechanism::OAuthBearer { extensions: Vec::new() },
+                credential: None,
+            },
         }
     }
 

@@ -24,7 +24,7 @@ pub enum Protocol {
     V1_3,
 }
 
-#[cfg_attr(not(ngx_feature = "ssl"), expect(dead_code))]
+#[derive(Clone, PartialEq)]
 pub struct Settings {
     pub protocols: Vec<Protocol>,
     pub verifies_chain: bool,
@@ -41,7 +41,7 @@ pub struct Settings {
     pub passwords: Vec<String>,
 }
 
-#[cfg_attr(not(ngx_feature = "ssl"), expect(dead_code))]
+#[derive(Clone, PartialEq)]
 pub struct Pem {
     /// What error messages call it.
     pub origin: String,

@@ -3,29 +3,40 @@
 mod broker_socket;
 mod credentials;
 mod dns;
+mod fetch;
+mod file_watch;
+mod http_call;
+mod renewer;
+mod services;
+mod tls_source;
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::rc::Rc;
+use std::task::Poll;
 
 use broker_socket::{BrokerSocket, survive};
 use credentials::Credentials;
 use dns::Dns;
 use ngx_kafka_client::{Action, Client, ConnectionId, Millis};
+use services::Services;
+use tls_source::TlsSource;
 
 use super::host::WorkerHost;
 use crate::config::Cluster;
-use crate::nginx::{Callback, Socket, tls};
+use crate::nginx::{Callback, Socket};
 
 pub struct Transport {
     /// There is one for each broker in use.
     sockets: VecDeque<(ConnectionId, BrokerSocket)>,
     /// It holds one read.
     buffer: Vec<u8>,
-    dns: Dns,
-    tls: Option<Rc<tls::Context>>,
-    credentials: Credentials,
-    on_event: Callback,
+    /// These connect once the files for TLS have been looked at.
+    unopened: Vec<(ConnectionId, SocketAddr, String)>,
+    tls: Option<TlsSource>,
+    credentials: Option<Box<Credentials>>,
+    services: Services,
 }
 
 impl Transport {
@@ -42,13 +53,15 @@ impl Transport {
             None => Dns::system(host.clone()),
             Some(resolver) => Dns::nginx(resolver, cluster.client.connect_timeout, wake),
         };
+        let services = Services { name: cluster.name.clone(), host, dns, on_event };
+        let tls_files = cluster.tls_files.as_deref();
         Self {
             sockets: VecDeque::new(),
             buffer: vec![0; 4096],
-            dns,
-            tls: cluster.tls.clone(),
-            credentials: Credentials::new(cluster, host),
-            on_event,
+            unopened: Vec::new(),
+            tls: cluster.tls.clone().map(|context| TlsSource::new(context, tls_files)),
+            credentials: Credentials::new(cluster, &services).map(Box::new),
+            services,
         }
     }
 
@@ -65,34 +78,42 @@ impl Transport {
         if must_advance || client.borrow().deadline() <= now {
             client.borrow_mut().advance(now);
         }
-        // Connecting can run a log phase, which borrows the client.
         let next_action = || client.borrow_mut().poll_action();
         while let Some(action) = next_action() {
-            self.perform(action, client, now);
+            self.perform(action);
+        }
+        // Connecting can run a log phase, which borrows the client.
+        let mut deadline = self.open_sockets(client, now);
+        let is_connected = !self.is_empty();
+        if let Some(credentials) = &mut self.credentials {
+            deadline = deadline.min(credentials.turn(client, is_connected, &self.services, now));
         }
         let mut client = client.borrow_mut();
         self.sockets.retain_mut(|(id, socket)| socket.send(*id, &mut *client, now));
         if self.sockets.iter().any(|(_, socket)| socket.is_pending()) {
             0
         } else {
-            client.deadline()
+            client.deadline().min(deadline)
         }
     }
 
     pub fn do_without_event_loop(&self) {
-        self.dns.do_without_event_loop();
+        self.services.dns.do_without_event_loop();
     }
 
     pub fn is_empty(&self) -> bool {
-        self.sockets.is_empty()
+        self.sockets.is_empty() && self.unopened.is_empty()
     }
 
     pub fn sockets(&self) -> impl Iterator<Item = &Socket> {
-        self.sockets.iter().filter_map(|(_, socket)| socket.socket())
+        let to_endpoint = self.credentials.as_ref().and_then(|it| it.socket());
+        self.sockets.iter().filter_map(|(_, socket)| socket.socket()).chain(to_endpoint)
     }
 
     pub fn close_all(&mut self) {
         self.sockets.clear();
+        self.unopened.clear();
+        self.credentials = None;
     }
 
     fn receive(&mut self, client: &mut dyn Client, now: Millis) {
@@ -102,27 +123,52 @@ impl Transport {
             let socket = socket.receive(id, client, &mut self.buffer, now);
             self.sockets.extend(socket.map(|socket| (id, socket)));
         }
-        self.credentials.deliver(client, now);
     }
 
-    fn perform(&mut self, action: Action, client: &RefCell<dyn Client>, now: Millis) {
-        match action {
-            Action::Resolve { connection, host } => {
-                self.sockets
-                    .push_back((connection, BrokerSocket::Resolving(self.dns.look_up(host))));
+    fn perform(&mut self, action: Action) {
+        match (action, &mut self.credentials) {
+            (Action::Resolve { connection, host }, _) => {
+                let lookup = self.services.dns.look_up(host);
+                self.sockets.push_back((connection, BrokerSocket::Resolving(lookup)));
             }
-            Action::Connect { connection, peer, host } => {
-                let socket = Socket::connect(peer, self.on_event.clone());
-                let socket = survive(socket, connection, &mut *client.borrow_mut(), now);
-                let tls = self.tls.clone().map(|context| (context, host));
-                self.sockets
-                    .extend(socket.map(|it| (connection, BrokerSocket::Connecting(it, tls))));
+            (Action::Connect { connection, peer, host }, _) => {
+                self.unopened.push((connection, peer, host));
             }
-            Action::ReadToken(connection) => self.credentials.request_token(connection),
-            Action::Close(connection) => {
+            (Action::Close(connection), credentials) => {
                 self.sockets.retain(|(id, _)| *id != connection);
-                self.credentials.cancel(connection);
+                self.unopened.retain(|(id, ..)| *id != connection);
+                if let Some(credentials) = credentials {
+                    credentials.cancel(connection);
+                }
             }
+            (Action::GetCredential(connection), Some(credentials)) => {
+                credentials.request(connection)
+            }
+            (Action::LoginEnded { credential, is_accepted }, Some(credentials)) => {
+                credentials.note_login(&credential, is_accepted, &self.services);
+            }
+            (Action::GetCredential(_) | Action::LoginEnded { .. }, None) => {}
         }
+    }
+
+    /// Returns when to try again, if the sockets have to wait.
+    fn open_sockets(&mut self, client: &RefCell<dyn Client>, now: Millis) -> Millis {
+        if self.unopened.is_empty() {
+            return Millis::MAX;
+        }
+        let context = match &mut self.tls {
+            None => None,
+            Some(tls) => match tls.poll(&self.services, now) {
+                Poll::Ready(context) => Some(context),
+                Poll::Pending => return tls.deadline(),
+            },
+        };
+        for (connection, peer, host) in std::mem::take(&mut self.unopened) {
+            let socket = Socket::connect(peer, self.services.on_event.clone());
+            let socket = survive(socket, connection, &mut *client.borrow_mut(), now);
+            let tls = context.clone().map(|context| (context, host));
+            self.sockets.extend(socket.map(|it| (connection, BrokerSocket::Connecting(it, tls))));
+        }
+        Millis::MAX
     }
 }

@@ -35,11 +35,11 @@ impl JavaClient<'_> {
 }
 
 pub(super) fn command(main: &str) -> Command {
-    command_from(&env::var("KAFKA_JARS").unwrap(), main)
+    command_with(&format!("{}/*", env::var("KAFKA_JARS").unwrap()), &[], main)
 }
 
 /// The JVM is tuned to start quickly and stay small.
-pub(super) fn command_from(jars: &str, main: &str) -> Command {
+pub(super) fn command_with(class_path: &str, options: &[String], main: &str) -> Command {
     let mut command = Command::new("java");
     command.args(["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]);
     // Old brokers reach into these to unmap their indexes.
@@ -48,7 +48,7 @@ pub(super) fn command_from(jars: &str, main: &str) -> Command {
     }
     let logging = project_root().join("t/java/log4j.properties");
     command.arg(format!("-Dlog4j.configuration=file:{}", logging.display()));
-    command.arg("-cp").arg(format!("{jars}/*")).arg(main);
+    command.args(options).args(["-cp", class_path, main]);
     command
 }
 

@@ -1,6 +1,8 @@
 //! Real Apache Kafka, from the jars in `KAFKA_JARS`, whose version is `KAFKA_VERSION`.
 
 mod admin;
+pub mod federated;
+pub mod issuer;
 mod java;
 pub mod secured;
 
@@ -71,7 +73,23 @@ pub struct Kafka {
     ports: Vec<Ports>,
     zookeeper: Option<Process>,
     folder: Folder,
-    jars: String,
+    jvm: Jvm,
+}
+
+/// How Java is started for a broker.
+struct Jvm {
+    class_path: String,
+    options: Vec<String>,
+}
+
+impl Jvm {
+    fn with_jars(folder: &str) -> Self {
+        Self { class_path: format!("{folder}/*"), options: Vec::new() }
+    }
+
+    fn command(&self, main: &str) -> std::process::Command {
+        java::command_with(&self.class_path, &self.options, main)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -96,17 +114,22 @@ impl Kafka {
 
     /// `listeners`, each a name, a protocol and a port, are for a single node.
     fn start_listening(nodes: usize, properties: &str, listeners: &[(String, &str, u16)]) -> Self {
-        Self::start_from(env::var("KAFKA_JARS").unwrap(), nodes, properties, listeners)
+        Self::start_from(
+            Jvm::with_jars(&env::var("KAFKA_JARS").unwrap()),
+            nodes,
+            properties,
+            listeners,
+        )
     }
 
     /// Starts one node of a release that old clients can write to, beside a `KAFKA_VERSION` of 4 or
     /// more.
     pub fn start_version_3() -> Option<Self> {
-        Some(Self::start_from(env::var("KAFKA_3_JARS").ok()?, 1, "", &[]))
+        Some(Self::start_from(Jvm::with_jars(&env::var("KAFKA_3_JARS").ok()?), 1, "", &[]))
     }
 
     fn start_from(
-        jars: String,
+        jvm: Jvm,
         nodes: usize,
         properties: &str,
         listeners: &[(String, &str, u16)],
@@ -129,7 +152,7 @@ impl Kafka {
             folder.write(&format!("{node}.properties"), common + properties);
         }
         let nodes = (0..nodes).map(|_| None).collect();
-        let mut kafka = Self { nodes, ports, zookeeper: zookeeper.map(|it| it.0), folder, jars };
+        let mut kafka = Self { nodes, ports, zookeeper: zookeeper.map(|it| it.0), folder, jvm };
         kafka.rebuild(CLUSTER_ID);
         kafka
     }
@@ -140,7 +163,7 @@ impl Kafka {
             self.kill(node);
             let _ = std::fs::remove_dir_all(self.folder.path().join(node.to_string()));
             if self.zookeeper.is_none() {
-                let mut format = java::command_from(&self.jars, "kafka.tools.StorageTool");
+                let mut format = self.jvm.command("kafka.tools.StorageTool");
                 let file = self.folder.path().join(format!("{node}.properties"));
                 java::run(format.args(["format", "-t", cluster_id, "-c"]).arg(file), "");
             }
@@ -161,7 +184,7 @@ impl Kafka {
                 // ZooKeeper turns a node away until the session of its killed self has expired.
                 if process.as_mut().is_none_or(|process| !process.is_running()) {
                     let log = format!("{node}.log");
-                    let mut command = java::command_from(&self.jars, "kafka.Kafka");
+                    let mut command = self.jvm.command("kafka.Kafka");
                     command.arg(self.folder.path().join(format!("{node}.properties")));
                     command.stdout(self.folder.append(&log)).stderr(self.folder.append(&log));
                     *process = Some(Process::start(command, SIGKILL));

@@ -51,7 +51,7 @@ pub struct Reply {
 /// Driven as a [`Client`]. Questions go by ids of the caller's choosing.
 pub struct Consumer {
     config: Config,
-    network: Network<u32>,
+    network: Network<(u32, Question)>,
     waiting: BTreeMap<NodeId, VecDeque<(u32, Question)>>,
     replies: VecDeque<(u32, Result<Reply, Rc<Breakdown>>)>,
     wake: Wake,
@@ -105,7 +105,7 @@ impl Consumer {
                 && let Some((id, question)) = questions.pop_front()
             {
                 match question.encode(open.supported(), &self.config.client_id) {
-                    Ok(bytes) => open.send(bytes, id, true, now),
+                    Ok(bytes) => open.send(bytes, (id, question), true, now),
                     Err(fault) => {
                         let address = node.address.clone();
                         self.replies.push_back((id, Err(Rc::new(Breakdown { address, fault }))));
@@ -122,9 +122,16 @@ impl Consumer {
         let (Some(connection), Some(node)) = (connection, self.network.node(id.node)) else {
             return;
         };
+        if connection.is_renewal_refused() {
+            // Its questions were held back, and the connection that replaces it can ask them.
+            let waiting = self.waiting.entry(id.node).or_default();
+            let held = connection.into_unanswered().map(|(question, _)| question);
+            *waiting = held.chain(waiting.drain(..)).collect();
+            return;
+        }
         let breakdown = Rc::new(Breakdown { address: node.address.clone(), fault });
         let unsent = if node.connection.is_none() { self.waiting.remove(&id.node) } else { None };
-        let sent = connection.into_unanswered().map(|(id, _)| id);
+        let sent = connection.into_unanswered().map(|((id, _), _)| id);
         let failed = sent.chain(unsent.into_iter().flatten().map(|(id, _)| id));
         self.replies.extend(failed.map(|id| (id, Err(breakdown.clone()))));
     }
@@ -169,7 +176,8 @@ impl Client for Consumer {
                     };
                     let supported =
                         self.network.connection(id).map_or(&[][..], Connection::supported);
-                    let (version, (id, body)) = (answer.version, answer.into_parts());
+                    let version = answer.version;
+                    let ((id, _), body) = answer.into_parts();
                     self.replies
                         .push_back((id, Ok(Reply { version, body, supported: supported.into() })));
                 }

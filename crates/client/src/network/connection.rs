@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 
 use super::login::Login;
-use super::{ConnectionId, Fault};
+use super::{Action, ConnectionId, Fault};
 use crate::report::Excerpt;
 use crate::sasl::Keyring;
 use crate::wake::Wake;
 use crate::wire::api_versions::Supported;
 use crate::wire::{self, Api, Buffer, ErrorCode, api_versions};
-use crate::{Acks, Config, Millis, Secret};
+use crate::{Acks, Config, Credential, Millis};
 
 /// The largest response. Memory is taken as its bytes arrive, never on the word of its length.
 const MAX_FRAME: usize = 32 * 1024 * 1024;
@@ -189,7 +189,9 @@ impl<T> Connection<T> {
     pub fn explain_slow_login(&self) -> Option<Fault> {
         let login = self.login.as_ref()?;
         match self.phase {
-            _ if login.awaits_token() => Some(login.fault("reading the token takes too long")),
+            _ if login.awaits_credential() => {
+                Some(login.fault("getting the credentials takes too long"))
+            }
             Phase::Authenticating(_) => Some(login.fault("no answer within \"connect_timeout\"")),
             _ => None,
         }
@@ -206,20 +208,24 @@ impl<T> Connection<T> {
         }
     }
 
-    pub fn take_token_request(&mut self) -> bool {
-        self.login.as_mut().is_some_and(Login::take_token_request)
+    pub fn is_renewal_refused(&self) -> bool {
+        self.login.as_ref().is_some_and(Login::is_renewal_refused)
     }
 
-    pub fn give_token(
+    pub fn take_login_action(&mut self) -> Option<Action> {
+        self.login.as_mut()?.take_action()
+    }
+
+    pub fn give_credential(
         &mut self,
-        token: Result<Secret, &str>,
+        credential: Result<Credential, &str>,
         keyring: &mut Keyring,
     ) -> Result<(), Fault> {
-        let Some(login) = self.login.as_mut().filter(|login| login.awaits_token()) else {
+        let Some(login) = self.login.as_mut().filter(|login| login.awaits_credential()) else {
             return Ok(());
         };
-        let request = login.open(Some(token.map_err(|why| login.fault(why))?), keyring);
-        self.push_login(request);
+        let request = login.give_credential(credential.map_err(|why| login.fault(why))?, keyring);
+        self.push_login(Some(request));
         Ok(())
     }
 
@@ -434,7 +440,8 @@ impl<T> Connection<T> {
         };
         let version =
             response.shared(Api::SaslHandshake).and(response.shared(Api::SaslAuthenticate));
-        let login = self.login.insert(Login::new(sasl, &config.client_id, version.unwrap_or(0)));
+        let login =
+            self.login.insert(Login::new(self.id, sasl, &config.client_id, version.unwrap_or(0)));
         self.phase = Phase::Authenticating(versions);
         version
             .map(drop)

@@ -1,48 +1,61 @@
 //! One connection's authentication, and when to repeat it.
 
-use super::Fault;
+use super::{Action, ConnectionId, Fault};
 use crate::report::Excerpt;
 use crate::sasl::{Exchange, Keyring};
 use crate::wire::{self, Api, Buffer, ErrorCode, sasl};
-use crate::{Millis, Sasl, Secret};
+use crate::{Credential, Millis, Sasl, SaslMechanism};
 
 /// A broker takes a second authentication within a second of the last for a stray request.
 const SHORTEST_SESSION: Millis = 1_100;
+/// With these words Kafka refuses to renew a session as another principal.
+const PRINCIPAL_CHANGED: &str = "Cannot change principals";
 
 pub(super) struct Login {
-    sasl: Sasl,
+    connection: ConnectionId,
+    mechanism: SaslMechanism,
+    /// The one that is fixed, or else the latest that the driver has given.
+    credential: Credential,
+    is_fixed: bool,
     client_id: String,
     /// Of SaslAuthenticate.
     version: i16,
     step: Step,
     started_at: Millis,
     not_before: Millis,
+    has_succeeded: bool,
+    /// It has yet to reach the driver.
+    action: Option<Action>,
 }
 
 enum Step {
     Handshake,
-    Token {
-        is_requested: bool,
-    },
+    Credential,
     Exchange(Exchange),
     Done {
         renew_at: Millis,
     },
     /// Due, but too soon after the last.
     Pausing,
+    Refused,
 }
 
 impl Login {
     /// It is due at once.
-    pub fn new(sasl: &Sasl, client_id: &str, version: i16) -> Self {
+    pub fn new(connection: ConnectionId, sasl: &Sasl, client_id: &str, version: i16) -> Self {
         let step = Step::Done { renew_at: 0 };
         Self {
-            sasl: sasl.clone(),
+            connection,
+            mechanism: sasl.mechanism.clone(),
+            credential: sasl.credential.clone().unwrap_or_default(),
+            is_fixed: sasl.credential.is_some(),
             client_id: client_id.into(),
             version,
             step,
             started_at: 0,
             not_before: 0,
+            has_succeeded: false,
+            action: None,
         }
     }
 
@@ -51,8 +64,14 @@ impl Login {
         !matches!(self.step, Step::Done { .. })
     }
 
-    pub fn awaits_token(&self) -> bool {
-        matches!(self.step, Step::Token { .. })
+    pub fn awaits_credential(&self) -> bool {
+        matches!(self.step, Step::Credential)
+    }
+
+    /// A broker keeps a connection to its first principal, and a token does not always tell whose
+    /// it is. So after this, only a new connection shows whether anything is wrong.
+    pub fn is_renewal_refused(&self) -> bool {
+        self.has_succeeded && matches!(self.step, Step::Refused)
     }
 
     /// Returns the first request. An idle connection need not be renewed on time: a broker closes
@@ -63,7 +82,7 @@ impl Login {
         }
         self.paused_until().is_some_and(|time| now >= time).then(|| {
             (self.step, self.started_at) = (Step::Handshake, now);
-            sasl::handshake(&self.client_id, self.sasl.mechanism())
+            sasl::handshake(&self.client_id, self.mechanism.name())
         })
     }
 
@@ -71,16 +90,14 @@ impl Login {
         matches!(self.step, Step::Pausing).then_some(self.not_before)
     }
 
-    /// True once for each token that is needed.
-    pub fn take_token_request(&mut self) -> bool {
-        let Step::Token { is_requested } = &mut self.step else { return false };
-        !std::mem::replace(is_requested, true)
+    pub fn take_action(&mut self) -> Option<Action> {
+        self.action.take()
     }
 
-    /// Returns the request that opens the mechanism's exchange, unless that needs a token first.
-    pub fn open(&mut self, token: Option<Secret>, keyring: &mut Keyring) -> Option<Buffer> {
-        self.step = Step::Token { is_requested: false };
-        self.sasl.start(token, keyring).map(|next| self.say(next))
+    /// Returns the request that opens the mechanism's exchange.
+    pub fn give_credential(&mut self, credential: Credential, keyring: &mut Keyring) -> Buffer {
+        self.credential = credential;
+        self.say(self.mechanism.start(&self.credential, keyring))
     }
 
     /// Takes the answer to its last request, and returns the next one if there is any.
@@ -92,15 +109,15 @@ impl Login {
     ) -> Result<Option<Buffer>, Fault> {
         let Step::Exchange(exchange) = std::mem::replace(&mut self.step, Step::Handshake) else {
             self.check_handshake(body)?;
-            return Ok(self.open(None, keyring));
+            return Ok(self.open(keyring));
         };
         let response: sasl::Authentication =
             wire::decode(Api::SaslAuthenticate, self.version, body)
                 .map_err(|_| Fault::Malformed(Api::SaslAuthenticate))?;
         if response.error != ErrorCode::NONE {
-            return Err(self.refusal(&exchange, &response));
+            return Err(self.refuse(&response));
         }
-        let next = self.sasl.answer(exchange, response.message, keyring);
+        let next = self.mechanism.answer(exchange, response.message, &self.credential, keyring);
         if let Some(next) = next.map_err(|why| self.fault(why))? {
             return Ok(Some(self.say(next)));
         }
@@ -110,11 +127,30 @@ impl Login {
             _ => Millis::MAX,
         };
         (self.step, self.not_before) = (Step::Done { renew_at }, now + SHORTEST_SESSION);
+        self.has_succeeded = true;
+        self.report(true);
         Ok(None)
     }
 
     pub fn fault(&self, why: impl Into<String>) -> Fault {
-        Fault::Login { mechanism: self.sasl.mechanism(), why: why.into(), words: None }
+        Fault::Login { mechanism: self.mechanism.name(), why: why.into(), words: None }
+    }
+
+    /// Returns the request that opens the mechanism's exchange, unless that needs a credential first.
+    fn open(&mut self, keyring: &mut Keyring) -> Option<Buffer> {
+        if self.is_fixed {
+            return Some(self.say(self.mechanism.start(&self.credential, keyring)));
+        }
+        self.step = Step::Credential;
+        self.action = Some(Action::GetCredential(self.connection));
+        None
+    }
+
+    fn report(&mut self, is_accepted: bool) {
+        if !self.is_fixed {
+            self.action =
+                Some(Action::LoginEnded { credential: self.credential.clone(), is_accepted });
+        }
     }
 
     fn say(&mut self, (exchange, message): (Exchange, String)) -> Buffer {
@@ -143,18 +179,19 @@ impl Login {
         }
     }
 
-    fn refusal(&self, exchange: &Exchange, response: &sasl::Authentication) -> Fault {
-        let words: String = if self.sasl.is_revealed_by(exchange, response.complaint) {
+    fn refuse(&mut self, response: &sasl::Authentication) -> Fault {
+        self.step = Step::Refused;
+        if !String::from_utf8_lossy(response.complaint).contains(PRINCIPAL_CHANGED) {
+            self.report(false);
+        }
+        let words: String = if self.credential.secret.is_revealed_by(response.complaint) {
             "its words are withheld".into()
         } else {
             Excerpt::<200>::of(response.complaint).to_string()
         };
-        let advice = match self.sasl {
-            Sasl::OAuthBearer { .. } => "the token and its extensions",
-            _ => "the user and the password",
-        };
-        let why = format!("it answered {}, {words}: check {advice}", response.error);
+        let suspects = self.mechanism.suspects();
+        let why = format!("it answered {}, {words}: check {suspects}", response.error);
         let words = Some(words.trim_matches('"').into());
-        Fault::Login { mechanism: self.sasl.mechanism(), why, words }
+        Fault::Login { mechanism: self.mechanism.name(), why, words }
     }
 }

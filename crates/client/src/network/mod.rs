@@ -16,7 +16,7 @@ use fastrand::Rng;
 use crate::report::Notices;
 use crate::sasl::Keyring;
 use crate::wake::Wake;
-use crate::{Config, Event, Millis};
+use crate::{Config, Credential, Event, Millis};
 pub use address::Address;
 use connection::Phase;
 pub(crate) use connection::{Answer, Connection, Unsent, Versions, Written};
@@ -48,8 +48,10 @@ pub enum Action {
     Resolve { connection: ConnectionId, host: String },
     /// Answered with [`Event::Connected`], or a failure. `host` is what the broker is known by.
     Connect { connection: ConnectionId, peer: SocketAddr, host: String },
-    /// Answered with [`Event::Token`].
-    ReadToken(ConnectionId),
+    /// Answered with [`Event::Credential`].
+    GetCredential(ConnectionId),
+    /// A broker has judged a credential that the driver gave.
+    LoginEnded { credential: Credential, is_accepted: bool },
     /// Ends every `Resolve` and `Connect`, whoever gave up first.
     Close(ConnectionId),
 }
@@ -216,8 +218,8 @@ impl<T> Network<T> {
                 open.receive(bytes);
                 return Some(News::Received);
             }
-            Event::Token(token) => {
-                return open.give_token(token, &mut self.keyring).err().map(News::Failed);
+            Event::Credential(credential) => {
+                return open.give_credential(credential, &mut self.keyring).err().map(News::Failed);
             }
             Event::TlsFailed(why) => return Some(News::Failed(Fault::Tls(why))),
             Event::Closed(error) => {
@@ -303,6 +305,10 @@ impl<T> Network<T> {
     ) -> Option<Connection<T>> {
         let id = self.connection(id)?.id.node;
         let connection = self.close(id)?;
+        if connection.is_renewal_refused() {
+            self.open(id, now);
+            return Some(connection);
+        }
         // The next address's trouble would hide these, and the next attempt starts there anyway.
         let is_telling = matches!(fault, Fault::Tls(_) | Fault::Login { .. });
         if is_telling || connection.versions().is_some() || !self.connect_next(id, now) {
@@ -310,6 +316,9 @@ impl<T> Network<T> {
             let node = self.nodes.get_mut(&id)?;
             node.failures = node.failures.saturating_add(1);
             node.retry_at = now + config.retry_backoff.after(node.failures, &mut self.rng);
+            if let (Fault::Login { .. }, pause @ 1..) = (fault, config.login_backoff) {
+                node.retry_at = node.retry_at.max(now + self.rng.u64(pause / 2..=pause));
+            }
             let peer = node.peer.filter(|peer| peer.ip().to_string() != node.address.host());
             let peer = peer.map_or(String::new(), |peer| format!(" ({})", peer.ip()));
             node.outage.fail(
@@ -336,7 +345,8 @@ impl<T> Network<T> {
 
     pub fn close(&mut self, id: NodeId) -> Option<Connection<T>> {
         let node = self.nodes.get_mut(&id)?;
-        let connection = node.connection.take()?;
+        let mut connection = node.connection.take()?;
+        self.actions.extend(connection.take_login_action());
         self.interruptions += u64::from(node.is_broker && connection.versions().is_some());
         self.actions.push_back(Action::Close(connection.id));
         Some(connection)
@@ -383,9 +393,7 @@ impl<T> Network<T> {
             if let Some(connection) = &mut node.connection {
                 connection.confirm(config, now);
                 connection.resume_login(wake, now);
-                if connection.take_token_request() {
-                    self.actions.push_back(Action::ReadToken(connection.id));
-                }
+                self.actions.extend(connection.take_login_action());
                 let is_spare = !node.is_broker && (has_broker || !node.is_seed);
                 let timeout = if is_spare { 0 } else { config.idle_timeout };
                 let idle_since = connection.idle_since().filter(|_| !is_in_use(id));

@@ -7,6 +7,8 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256, Sha512};
 
+use super::Secret;
+
 /// Kafka's own range. Fewer would make the proof cheap to crack, and more would stall the worker.
 const ITERATIONS: RangeInclusive<u32> = 4096..=16384;
 /// A cluster has one salt per user, but a service may put several clusters behind its addresses.
@@ -18,7 +20,7 @@ pub enum Hash {
     Sha512,
 }
 
-/// What outlives a connection, for one user.
+/// What outlives a connection.
 pub(crate) struct Keyring {
     seed: u128,
     nonces: u64,
@@ -27,6 +29,7 @@ pub(crate) struct Keyring {
 }
 
 struct Key {
+    password: Secret,
     salt: Vec<u8>,
     iterations: u32,
     salted_password: Vec<u8>,
@@ -64,12 +67,13 @@ impl Keyring {
         salt: Vec<u8>,
         iterations: u32,
     ) -> &[u8] {
-        let known =
-            self.keys.iter().position(|key| key.salt == salt && key.iterations == iterations);
+        let known = self.keys.iter().position(|key| {
+            key.password.expose() == password && key.salt == salt && key.iterations == iterations
+        });
         let at = known.unwrap_or_else(|| {
             self.keys.drain(..(self.keys.len() + 1).saturating_sub(KEPT_KEYS));
             let salted_password = hash.derive(password.as_bytes(), &salt, iterations);
-            self.keys.push(Key { salt, iterations, salted_password });
+            self.keys.push(Key { password: password.into(), salt, iterations, salted_password });
             self.keys.len() - 1
         });
         &self.keys[at].salted_password
@@ -228,16 +232,17 @@ mod tests {
         }
     }
 
-    /// A keyring serves one password, so another one shows whether the key was derived again.
     #[test]
-    fn a_key_is_derived_once_for_its_salt_and_nonces_differ() {
+    fn a_key_is_derived_once_for_its_password_and_salt_and_nonces_differ() {
         let keyring = &mut Keyring::new(0);
         let reply = prove(CHALLENGE, "pencil", keyring).unwrap().1;
-        assert_eq!(prove(CHALLENGE, "unused", keyring).unwrap().1, reply);
+        assert_eq!(prove(CHALLENGE, "pencil", keyring).unwrap().1, reply);
+        assert_eq!(keyring.keys.len(), 1);
+        assert_ne!(prove(CHALLENGE, "rotated", keyring).unwrap().1, reply);
         for iterations in 4097..4097 + KEPT_KEYS {
             prove(&CHALLENGE.replace("4096", &iterations.to_string()), "pencil", keyring).unwrap();
         }
-        assert_ne!(prove(CHALLENGE, "used", keyring).unwrap().1, reply);
+        assert_eq!(keyring.keys.len(), KEPT_KEYS);
         assert_ne!(keyring.nonce(), keyring.nonce());
         assert_ne!(Keyring::new(1).nonce(), Keyring::new(2).nonce());
     }

@@ -53,15 +53,14 @@ pub fn version(api: Api, choice: u8) -> i16 {
 /// Returns how many were delivered.
 pub fn producer(input: &[u8]) -> u64 {
     let Some((choice, mut rest)) = input.split_first() else { return 0 };
-    let user = "user".into();
-    let password = SECRET.into();
     let mut bodies = Vec::new();
-    let sasl = match choice % 4 {
+    let mechanism = match choice % 4 {
         0 => None,
-        1 => Some(Sasl::Plain { user, password }),
-        2 => Some(Sasl::OAuthBearer { extensions: Vec::new() }),
-        _ => Some(Sasl::Scram { hash: Hash::Sha256, user, password }),
+        1 => Some(SaslMechanism::Plain),
+        2 => Some(SaslMechanism::OAuthBearer { extensions: Vec::new() }),
+        _ => Some(SaslMechanism::Scram { hash: Hash::Sha256 }),
     };
+    let sasl = mechanism.map(|mechanism| Sasl { mechanism, credential: None });
     while let [api, len, after @ ..] = rest {
         let (body, after) = after.split_at(after.len().min(usize::from(*len)));
         bodies.push((*api, body));
@@ -105,7 +104,11 @@ fn converse(mut producer: Producer, mut bodies: Vec<(u8, &[u8])>) -> u64 {
                     producer.handle(connection, Event::Connected, now);
                     connections.push(connection);
                 }
-                Action::ReadToken(id) => producer.handle(id, Event::Token(Ok(SECRET.into())), now),
+                Action::GetCredential(id) => {
+                    let credential = Credential { user: "user".into(), secret: SECRET.into() };
+                    producer.handle(id, Event::Credential(Ok(credential)), now)
+                }
+                Action::LoginEnded { .. } => {}
                 Action::Close(id) => connections.retain(|other| *other != id),
             }
         }

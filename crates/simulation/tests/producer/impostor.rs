@@ -1,7 +1,7 @@
 //! Servers that misbehave during SASL, as no real Kafka can be made to.
 
 use kafka_protocol::messages::SaslAuthenticateResponse;
-use ngx_kafka_client::{Config, Hash, Millis, Sasl};
+use ngx_kafka_client::{Config, Credential, Hash, Millis, Sasl, SaslMechanism};
 use ngx_kafka_simulation::{LoginScript, Mechanism, SECRET, SaslRules, token};
 
 use crate::scenarios::world;
@@ -37,9 +37,9 @@ fn a_server_that_forges_or_omits_its_scram_signature_gets_no_request() {
     let forge = |it: &str| saying(challenge(it).unwrap_or(format!("v={}=", "A".repeat(43))));
     let omit = |it: &str| saying(challenge(it).unwrap_or_default());
     for answer in [forge, omit] {
-        let sasl =
-            Sasl::Scram { hash: Hash::Sha256, user: "a,b=c".into(), password: SECRET.into() };
-        let (line, _) = log_in(sasl, answer);
+        let mechanism = SaslMechanism::Scram { hash: Hash::Sha256 };
+        let credential = Some(Credential { user: "a,b=c".into(), secret: SECRET.into() });
+        let (line, _) = log_in(Sasl { mechanism, credential }, answer);
         assert!(
             line.contains("SCRAM-SHA-256 authentication failed: its signature is wrong"),
             "{line}"
@@ -50,7 +50,8 @@ fn a_server_that_forges_or_omits_its_scram_signature_gets_no_request() {
 #[test]
 fn a_token_goes_with_its_extensions_and_a_refusal_that_repeats_it_is_not_logged() {
     let extensions = vec![("cluster".into(), "lkc-1".into()), ("pool".into(), "a b".into())];
-    let (line, heard) = log_in(Sasl::OAuthBearer { extensions }, |message| {
+    let mechanism = SaslMechanism::OAuthBearer { extensions };
+    let (line, heard) = log_in(Sasl { mechanism, credential: None }, |message| {
         let complaint = Some(format!("{} is not valid", token(Millis::MAX)).into());
         let code = if message == "\x01" { 58 } else { 0 };
         saying("{}".into()).with_error_code(code).with_error_message(complaint)

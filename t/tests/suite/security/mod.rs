@@ -1,5 +1,10 @@
 //! TLS, SASL and the files that hold their secrets.
 
+mod aws;
+mod azure_and_google;
+mod login_settings;
+mod oauth;
+mod rotation;
 mod sasl;
 mod secret_files;
 mod tls;
