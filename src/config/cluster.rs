@@ -76,6 +76,7 @@ use Setting::{Many, One};
 
 const ACKS: &[(&str, Acks)] =
     &[("all", Acks::All), ("-1", Acks::All), ("1", Acks::Leader), ("0", Acks::None)];
+const SWITCH: &[(&str, bool)] = &[("on", true), ("off", false)];
 const IDEMPOTENCE: &[(&str, IdempotenceMode)] =
     &[("on", IdempotenceMode::Required), ("off", IdempotenceMode::Off)];
 const PARTITIONERS: &[(&str, Partitioner)] =
@@ -126,6 +127,8 @@ const SETTINGS: &[(&str, &str, Setting)] = &[
     ("max_topics", "n", One(|it, value| {
         set(&mut it.client.max_topics, value.number(1..=100_000).map(|number| number as usize))
     })),
+    ("check_at_start", "on|off",
+        One(|it, value| set(&mut it.client.check_at_start, value.keyword(SWITCH)))),
     ("resolver", "address ... [valid=time] [ipv6=on|off]", Setting::Resolver),
 ];
 

@@ -15,7 +15,8 @@ use shipper::Shipper;
 
 use crate::config::Cluster;
 use crate::nginx::process::process_local;
-use crate::nginx::{Tap, clock, log, shared_memory};
+use crate::nginx::shared_memory::{self, Mapping};
+use crate::nginx::{Tap, clock, log};
 use crate::sink::ErrorLogSink;
 use crate::worker;
 
@@ -63,7 +64,7 @@ fn open_queue() -> Result<&'static Queue<'static>, String> {
     if let Some(queue) = QUEUE.get() {
         return Ok(queue);
     }
-    let words = shared_memory::map(QUEUE_SIZE).map_err(|error| error.to_string())?;
+    let words = Mapping::new(QUEUE_SIZE).map_err(|error| error.to_string())?.leak();
     let secret = getrandom::u64().map_err(|error| error.to_string())?;
     Ok(QUEUE.get_or_init(|| Queue::new(words, secret, shared_memory::release)))
 }

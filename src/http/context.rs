@@ -6,6 +6,7 @@ use std::rc::Rc;
 use ngx_kafka_client::Delivery;
 
 use super::pass::Wait;
+use super::ready::Probe;
 use crate::nginx::http::{Captured, ContextKey, Request};
 
 pub static CONTEXT: ContextKey<RequestContext> = ContextKey::unbound();
@@ -20,6 +21,7 @@ pub struct RequestContext {
     pub(super) may_have_written: Cell<bool>,
     /// Dropping it, as when the client leaves, withdraws the records.
     pub(super) wait: RefCell<Option<Rc<Wait>>>,
+    pub(super) probe: RefCell<Option<Rc<Probe>>>,
 }
 
 impl RequestContext {

@@ -92,7 +92,7 @@ pub const DIRECTIVES: &[Directive] = &[
         name: c"kafka_status",
         level: Level::Content,
         syntax: Syntax::Statement,
-        read: |conf, _, location| location.set_content(Content::Status(status::read(conf)?)),
+        read: |conf, main, location| location.set_content(status::read(conf, &mut main.probes)?),
     },
     Directive {
         name: c"kafka_capture",

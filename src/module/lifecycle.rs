@@ -45,7 +45,9 @@ pub(super) unsafe extern "C" fn init_module(raw: *mut ngx_cycle_t) -> ngx_int_t 
         guard((), || {
             // SAFETY: as above. The earlier reference has not outlived the change to its logs.
             let cycle = unsafe { Cycle::from_raw(raw) };
-            master::prepare(&subsystems(cycle).clusters(), &process::identity_of(cycle.fields()))
+            let clusters = subsystems(cycle).clusters();
+            master::prepare(&clusters, &process::identity_of(cycle.fields()));
+            worker::check::prepare(&clusters);
         });
     }
     OK
@@ -57,12 +59,13 @@ pub(super) unsafe extern "C" fn init_process(cycle: *mut ngx_cycle_t) -> ngx_int
     if process::serves_requests() {
         // A worker that cannot produce still serves requests.
         guard((), || {
+            let has_probes = http::main_of(cycle).is_some_and(|main| !main.probes.is_empty());
             if let Some(main) = http::main_of(cycle) {
-                main.outputs.start_worker();
+                main.outputs.start_worker(has_probes);
             }
             #[cfg(ngx_feature = "stream")]
             if let Some(main) = super::stream::main_of(cycle) {
-                main.start_worker();
+                main.start_worker(has_probes);
             }
             for (logs, clusters) in error_logs(cycle) {
                 if let Some(sink) = &logs.sink {

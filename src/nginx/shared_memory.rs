@@ -3,24 +3,47 @@
 use std::sync::atomic::AtomicU64;
 use std::{io, ptr, slice};
 
-/// The words start as zeros, take memory only where they are touched, and are never unmapped.
-pub fn map(bytes: usize) -> io::Result<&'static [AtomicU64]> {
-    let access = libc::PROT_READ | libc::PROT_WRITE;
-    let flags = libc::MAP_SHARED | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-    // SAFETY: a new mapping overlaps nothing, is aligned, and is only ever seen as atomics.
-    unsafe {
-        let start = libc::mmap(ptr::null_mut(), bytes, access, flags, -1, 0);
+/// Its words start as zeros, and take memory only where they are touched.
+pub struct Mapping {
+    start: *mut libc::c_void,
+    bytes: usize,
+}
+
+impl Mapping {
+    pub fn new(bytes: usize) -> io::Result<Self> {
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_SHARED | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // SAFETY: a new mapping at an address of the kernel's choice overlaps nothing.
+        let start = unsafe { libc::mmap(ptr::null_mut(), bytes, access, flags, -1, 0) };
         if start == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }
         // A core dump would make all of it resident, and a huge page much of it.
-        libc::madvise(start, bytes, libc::MADV_DONTDUMP);
-        libc::madvise(start, bytes, libc::MADV_NOHUGEPAGE);
-        Ok(slice::from_raw_parts(start.cast(), bytes / size_of::<AtomicU64>()))
+        for advice in [libc::MADV_DONTDUMP, libc::MADV_NOHUGEPAGE] {
+            // SAFETY: advice on our own mapping, which changes no contents.
+            unsafe { libc::madvise(start, bytes, advice) };
+        }
+        Ok(Self { start, bytes })
+    }
+
+    pub fn words(&self) -> &[AtomicU64] {
+        // SAFETY: the mapping is aligned, lives as long as `self`, and is only ever seen as atomics.
+        unsafe { slice::from_raw_parts(self.start.cast(), self.bytes / size_of::<AtomicU64>()) }
+    }
+
+    pub fn leak(self) -> &'static [AtomicU64] {
+        Box::leak(Box::new(self)).words()
     }
 }
 
-/// Gives back whole pages of what [`map`] has returned. They may read as zeros afterwards.
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and no borrow of it outlives `self`.
+        unsafe { libc::munmap(self.start, self.bytes) };
+    }
+}
+
+/// Gives back whole pages of a [`Mapping`]. They may read as zeros afterwards.
 pub fn release(words: &[AtomicU64]) {
     // SAFETY: atomics may change at any time, and the pages stay mapped.
     unsafe {

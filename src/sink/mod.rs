@@ -6,6 +6,8 @@ mod redact;
 mod time;
 mod topic_sink;
 
+use std::collections::BTreeSet;
+
 pub use endpoint::Endpoint;
 pub use error_log::{ErrorLogSink, ErrorLogs};
 pub use redact::{NameList, read_redact};
@@ -112,7 +114,8 @@ impl<S: Scope> Outputs<S> {
         self.has_log
     }
 
-    pub fn start_worker(&self) {
+    /// `has_probes` says whether the configuration has a `kafka_status ready`.
+    pub fn start_worker(&self, has_probes: bool) {
         // A cluster that no directive names may still have records to adopt.
         for cluster in self.clusters.all() {
             worker::driver_of(cluster);
@@ -120,6 +123,16 @@ impl<S: Scope> Outputs<S> {
         for sink in &self.sinks {
             sink.start(self.clusters.all());
         }
+        for (position, cluster) in self.clusters.all().iter().enumerate() {
+            worker::check::start(cluster, self.literal_topics(position), has_probes);
+        }
+    }
+
+    fn literal_topics(&self, cluster: usize) -> Vec<String> {
+        let error_log = self.error_logs.sink.iter().filter(|sink| sink.cluster == cluster);
+        let names = self.sinks.iter().filter_map(|sink| sink.literal_topic_in(cluster));
+        let names: BTreeSet<_> = names.chain(error_log.map(|sink| &sink.topic[..])).collect();
+        names.into_iter().map(|name| String::from_utf8_lossy(name).into()).collect()
     }
 
     #[inline]

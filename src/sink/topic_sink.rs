@@ -49,6 +49,11 @@ impl<V: Copy> TopicSink<V> {
         }
     }
 
+    /// Returns its topic, if that is literal and in the cluster at this position.
+    pub(super) fn literal_topic_in(&self, cluster: usize) -> Option<&[u8]> {
+        self.log.topic.as_literal().filter(|_| self.cluster == cluster)
+    }
+
     pub fn has_format(&self) -> bool {
         self.format.is_some()
     }

@@ -2,15 +2,18 @@
 
 mod json;
 mod prometheus;
+mod readiness;
 
 use std::collections::BTreeMap;
 
 pub use json::Node;
 use ngx_kafka_recovery::{Counts, Field, Slot};
+pub use readiness::Readiness;
 
 use crate::config::Cluster;
 use crate::nginx::clock;
 use crate::shared;
+use crate::worker::check::{self, Findings};
 
 #[derive(Clone, Copy)]
 pub enum Style {
@@ -64,11 +67,22 @@ pub fn gather(configured: &[&Cluster]) -> BTreeMap<String, Totals> {
         if totals.buffer_bytes == 0 {
             totals.buffer_limit = cluster.buffer as u64;
         }
+        if let Some(report) = check::report_of(&cluster.name) {
+            totals.add_check(report.read());
+        }
     }
     clusters
 }
 
 impl Totals {
+    /// What the workers know of a broker is newer than what the check has found.
+    fn add_check(&mut self, findings: Findings) {
+        for (address, is_up) in findings.brokers {
+            self.brokers.entry(address).or_insert(is_up);
+        }
+        self.last_error = self.last_error.take().max(findings.last_error);
+    }
+
     fn add(&mut self, slot: Slot) {
         self.counts.add(&slot.counts());
         let buffer = (slot.get(Field::BufferBytes), slot.get(Field::BufferLimit));

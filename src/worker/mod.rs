@@ -1,6 +1,7 @@
 //! What runs in a worker: a [`Driver`] for each cluster and a [`ConsumerDriver`] for each consumer,
 //! from their start to its exit.
 
+pub mod check;
 mod consumer_driver;
 mod driver;
 mod event_driver;

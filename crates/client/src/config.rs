@@ -29,6 +29,8 @@ pub struct Config {
     pub topic_timeout: Millis,
     pub auto_create_topics: AutoCreate,
     pub max_topics: usize,
+    /// The owner runs a [`Checker`](crate::Checker) when it starts.
+    pub check_at_start: bool,
     /// Where a batch's records average this size, their values are read from the ring and not
     /// copied. They can move between writes, so TLS needs `None`. No directive sets it.
     pub in_place_from: Option<usize>,
@@ -71,6 +73,7 @@ impl Default for Config {
             topic_timeout: 30_000,
             auto_create_topics: AutoCreate::Literal,
             max_topics: 1000,
+            check_at_start: false,
             in_place_from: Some(4096),
             attempts: None,
             replication_timeout: None,

@@ -168,7 +168,7 @@ unsafe extern "C" fn postconfiguration(parser: *mut ngx_conf_t) -> ngx_int_t {
     };
     // SAFETY: nginx passes its parser.
     let mut conf = unsafe { Conf::from_raw(parser) };
-    if !conf.run(|conf| main.outputs.finish(conf, conf.is_last_of_its_kind(module()))) {
+    if !conf.run(|conf| main.finish(conf, conf.is_last_of_its_kind(module()))) {
         return ERROR;
     }
     if !main.outputs.has_log() {

@@ -155,6 +155,11 @@ impl FakeBroker {
         self.state.lock().unwrap().topics.get(topic).map_or(0, |it| it.total() as usize)
     }
 
+    /// Returns how many Metadata requests have named the topic.
+    pub fn lookups(&self, topic: &str) -> usize {
+        self.state.lock().unwrap().topics.get(topic).map_or(0, |it| it.lookups)
+    }
+
     /// Returns the timeout of the last Produce for the topic.
     pub fn timeout(&self, topic: &str) -> i32 {
         self.state.lock().unwrap().topics[topic].timeout

@@ -3,6 +3,7 @@
 //! The caller says whom to ask and decides about retries. The connections are not a producer's,
 //! since a broker serves each connection in order and a large fetch would hold up a Produce.
 
+pub mod check;
 mod decompress;
 mod records;
 

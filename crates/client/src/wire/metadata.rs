@@ -3,6 +3,21 @@
 use super::{Api, Array, Buffer, Decode, ErrorCode, Malformed, Reader, Uuid, Writer};
 
 pub fn request(version: i16, client_id: &str, topics: &[&[u8]], may_create: bool) -> Buffer {
+    encode(version, client_id, topics, may_create, false)
+}
+
+/// Creates no topic, and from version 8 on asks what the client may do with each.
+pub fn request_with_rights(version: i16, client_id: &str, topics: &[&[u8]]) -> Buffer {
+    encode(version, client_id, topics, false, true)
+}
+
+fn encode(
+    version: i16,
+    client_id: &str,
+    topics: &[&[u8]],
+    may_create: bool,
+    wants_rights: bool,
+) -> Buffer {
     let mut writer = Writer::new(Buffer::default(), Api::Metadata, version, client_id);
     if version < 4 && !may_create {
         // These versions create any topic that is named, so ask for all of them.
@@ -19,12 +34,12 @@ pub fn request(version: i16, client_id: &str, topics: &[&[u8]], may_create: bool
     if version >= 4 {
         writer.bool(may_create);
     }
-    // No authorized operations, of the cluster or of topics.
+    // The cluster's authorized operations are never asked for.
     if (8..=10).contains(&version) {
         writer.bool(false);
     }
     if version >= 8 {
-        writer.bool(false);
+        writer.bool(wants_rights);
     }
     writer.no_tags();
     writer.bytes
@@ -51,6 +66,8 @@ pub struct Topic<'a> {
     pub name: &'a [u8],
     pub id: Uuid,
     pub partitions: Array<'a, Partition<'a>>,
+    /// It has a bit for each operation that is allowed, or none of them if the broker does not say.
+    rights: i32,
 }
 
 pub struct Partition<'a> {
@@ -67,6 +84,15 @@ pub struct Partition<'a> {
 pub struct Leader {
     pub id: i32,
     pub epoch: i32,
+}
+
+impl Topic<'_> {
+    /// Whether the broker has listed the client's rights, and writing is not among them.
+    pub fn forbids_writing(&self) -> bool {
+        const WRITE: i32 = 1 << 4;
+        const DESCRIBE: i32 = 1 << 8;
+        self.rights & (WRITE | DESCRIBE) == DESCRIBE
+    }
 }
 
 impl Leader {
@@ -107,9 +133,9 @@ impl<'a> Decode<'a> for Topic<'a> {
         let (error, name, id) = (reader.get()?, reader.get()?, reader.since(10)?.unwrap_or(0));
         let _is_internal: u8 = reader.get()?;
         let partitions = reader.get()?;
-        let _authorized_operations: Option<i32> = reader.since(8)?;
+        let rights = reader.since(8)?.unwrap_or(0);
         reader.skip_tags()?;
-        Ok(Self { error, name, id, partitions })
+        Ok(Self { error, name, id, partitions, rights })
     }
 }
 

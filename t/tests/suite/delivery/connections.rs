@@ -93,7 +93,8 @@ fn names_from_etc_hosts_and_ipv6_reach_kafka() {
 #[test]
 fn an_idle_connection_is_closed_and_a_later_record_opens_another() {
     let broker = FakeBroker::start();
-    let nginx = numbering(&broker.server.address(), "idle_timeout 300ms;", "t").start();
+    let nginx =
+        numbering(&broker.server.address(), "idle_timeout 300ms; check_at_start off;", "t").start();
     for round in 1..=2 {
         nginx.get("/");
         wait_until("delivery", || broker.received().records == round);

@@ -1,8 +1,10 @@
 //! What an operator writes and reads: directives, metrics and the manual.
 
+mod check;
 pub mod configuration;
 mod environment;
 mod error_log;
 mod examples;
+mod guides;
 mod manual;
 mod status;

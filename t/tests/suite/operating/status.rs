@@ -46,7 +46,7 @@ fn totals_cover_all_workers_survive_reloads_and_agree_in_both_styles() {
     require_kafka!();
     let mut door = Door::new(3);
     let mut nginx = door
-        .setup("compression lz4; buffer 1m; spool spool max_size=8m after=1h;")
+        .setup("compression lz4; buffer 1m; spool spool max_size=8m after=1h; check_at_start off;")
         .workers(3)
         .start();
     let zero = nginx.wait_for_counts(&[
