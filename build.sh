@@ -34,6 +34,7 @@ usage: ./build.sh [command]
   bench      measure everything in docs/performance.md [sections, which --help lists]
   variants   test other builds of nginx, other systems and the oldest Rust [names]
   consumers  have OpenTelemetry's collector and ClickHouse read the records, and check ECS
+  vendors    compare the logins to AWS, Azure and Google with their own libraries
   simulate   run the client through 100,000 simulated cluster failures [seeds]
   soak       run the long forms of the failure tests [faults] [records]
   fuzz       fuzz each reader of untrusted bytes for ten minutes [seconds]
@@ -43,14 +44,9 @@ TEXT
 [[ ${1:---nginx} != --nginx* ]] || set -- build "$@"
 command=$1
 case $command in
-build | install | package | demo | test | variants | bench | consumers | simulate | soak | fuzz)
+build | install | package | demo | test | variants | bench | consumers | vendors | simulate | soak | fuzz)
     shift
     source scripts/commands.sh
-    source scripts/consumers.sh
-    case $command in test | variants | consumers)
-        ensure_otlp_classes || skip "the tests that decode OTLP"
-        ;;
-    esac
     "command_$command" "$@"
     ;;
 help | -h | --help) usage ;;

@@ -15,6 +15,8 @@ source scripts/foreign.sh
 source scripts/kafka.sh
 source scripts/processors.sh
 source scripts/bench.sh
+source scripts/consumers.sh
+source scripts/vendors.sh
 
 command_build() {
     read_options "--nginx --nginx-source" "$@"
@@ -60,6 +62,7 @@ prepare_tests() {
     ensure_kafka || skip "the tests that need Apache Kafka, each named when its turn comes"
     install_packages libnginx-mod-http-lua lua-nginx-kafka
     ensure_login_services || skip "the tests of logins through other services"
+    ensure_otlp_classes || skip "the tests that decode OTLP"
     ensure_kafka_3 || skip "the comparison with lua-resty-kafka"
 }
 
@@ -118,6 +121,8 @@ command_fuzz() {
     CORPUS=$PWD/fuzz/corpus cargo test --locked --package ngx-kafka-store --test orphan_ring
     CORPUS=$PWD/fuzz/corpus cargo test --locked --package ngx-kafka-spool --test files
     CORPUS=$PWD/fuzz/corpus/batches cargo test --locked --package ngx-kafka-client --test batches
+    CORPUS=$PWD/fuzz/corpus cargo test --locked --package ngx-kafka-credentials --test credentials
+    CORPUS=$PWD/fuzz/corpus cargo test --locked --package ngx-kafka-render --test redact damaged
     for target in $(cargo fuzz list); do
         # The decoders have no unsafe code for a sanitizer to check, and without one stable Rust does.
         cargo fuzz run --sanitizer none "$target" -- -max_total_time="${1:-600}" -timeout=5

@@ -51,9 +51,10 @@ fetch_library() {
     echo "$folder"
 }
 
-# An OAuth issuer, and AWS's signer, with which a broker checks tokens.
+# A KDC, an OAuth issuer, and AWS's signer, with which a broker checks tokens.
 ensure_login_services() {
     local issuer aws
+    install_packages krb5-kdc=krb5kdc krb5-admin-server=kadmin.local || return
     issuer=$(fetch_library no.nav.security mock-oauth2-server 2.1.10) &&
         aws=$(fetch_library software.amazon.awssdk auth 2.51.2) &&
         export ISSUER_JARS=$issuer AWS_SIGNER_JARS=$aws

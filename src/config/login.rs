@@ -6,6 +6,7 @@ use std::rc::Rc;
 use ngx_kafka_client::{Hash, Millis, Sasl, SaslMechanism};
 use ngx_kafka_credentials::http::Url;
 use ngx_kafka_credentials::{ClientProof, Environment, OAuth, Source};
+use ngx_kafka_kerberos::Kerberos;
 
 use super::Cluster;
 use super::identity::{Cloud, Identity};
@@ -24,6 +25,7 @@ pub const MECHANISMS: &[(&str, Mechanism)] = &[
     ("SCRAM-SHA-256", Mechanism::Scram(Hash::Sha256)),
     ("SCRAM-SHA-512", Mechanism::Scram(Hash::Sha512)),
     ("OAUTHBEARER", Mechanism::OAuthBearer),
+    ("GSSAPI", Mechanism::Gssapi),
 ];
 
 #[derive(Clone, Copy)]
@@ -31,6 +33,7 @@ pub enum Mechanism {
     Plain,
     Scram(Hash),
     OAuthBearer,
+    Gssapi,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -40,6 +43,7 @@ enum Method {
     TokenFile,
     TokenUrl,
     Identity(Cloud),
+    Kerberos,
 }
 
 /// Where a worker gets what the client asks for at each login.
@@ -48,6 +52,7 @@ pub enum CredentialOrigin {
     Password(PasswordFiles),
     TokenFile(PathBuf),
     Service(Rc<Service>),
+    Kerberos(Kerberos),
 }
 
 /// Endpoints that are asked over HTTP.
@@ -73,6 +78,9 @@ pub struct Login {
     pub identity: Option<Identity>,
     pub scope: String,
     pub audience: String,
+    pub is_delegation_token: bool,
+    pub keytab: Option<PathBuf>,
+    pub service_name: Option<String>,
 }
 
 impl Login {
@@ -131,11 +139,15 @@ impl Login {
         }
         let mechanism = match method {
             Method::Plain => SaslMechanism::Plain,
-            Method::Scram(hash) => SaslMechanism::Scram { hash },
+            Method::Scram(hash) => {
+                SaslMechanism::Scram { hash, is_delegation_token: self.is_delegation_token }
+            }
+            Method::Kerberos => SaslMechanism::Gssapi,
             _ => SaslMechanism::OAuthBearer { extensions: std::mem::take(&mut self.extensions) },
         };
-        let mut warnings = Vec::new();
-        if cluster.tls.is_none() && !matches!(method, Method::Scram(_)) {
+        let lines = self.user.iter().chain(&self.password);
+        let mut warnings: Vec<_> = lines.filter_map(Loaded::warning_of_spaces).collect();
+        if cluster.tls.is_none() && !matches!(method, Method::Scram(_) | Method::Kerberos) {
             let name = mechanism.name();
             warnings.push(format!("without \"ssl on\", {name} shows its secret to the network"));
         }
@@ -147,8 +159,10 @@ impl Login {
             origin => cluster.credentials = Some(origin),
         }
         if let Some(CredentialOrigin::Service(service)) = &cluster.credentials {
-            cluster.client.login_backoff = LOGIN_BACKOFF;
             warnings.extend(service.warnings());
+        }
+        if matches!(method, Method::TokenUrl | Method::Identity(_) | Method::Kerberos) {
+            cluster.client.login_backoff = LOGIN_BACKOFF;
         }
         cluster.client.sasl = Some(sasl);
         Ok(warnings)
@@ -170,6 +184,7 @@ impl Login {
             Some(Mechanism::Plain) => Some(Method::Plain),
             Some(Mechanism::Scram(hash)) => Some(Method::Scram(hash)),
             Some(Mechanism::OAuthBearer) => Some(for_tokens),
+            Some(Mechanism::Gssapi) => Some(Method::Kerberos),
         })
     }
 
@@ -192,6 +207,7 @@ impl Login {
                 "\"sasl OAUTHBEARER\" needs \"sasl_token_file\", \"sasl_token_url\" or \"sasl_identity\"".into()
             }),
             Method::TokenUrl => self.oauth(),
+            Method::Kerberos => self.kerberos(conf),
             Method::Identity(_) => {
                 self.cloud(cluster, conf).map_err(|why| format!("\"sasl_identity\": {why}"))
             }
@@ -209,6 +225,16 @@ impl Login {
         }
         let source = identity.source(&cluster.client.brokers, &self.scope, environment)?;
         Service::origin(source, PasswordFiles::default(), trusted)
+    }
+
+    fn kerberos(self, conf: &mut Conf) -> Result<CredentialOrigin, String> {
+        let (Some(user), Some(keytab)) = (self.user, self.keytab) else {
+            return Err("\"sasl GSSAPI\" needs \"sasl_user\" and \"sasl_keytab\"".into());
+        };
+        // The library reads this in the workers, which inherit only what has been read here.
+        let _ = environment::read(conf, "KRB5_CONFIG");
+        let service = self.service_name.as_deref().unwrap_or("kafka");
+        Kerberos::new(user.value(), &keytab, service).map(CredentialOrigin::Kerberos)
     }
 
     fn oauth(self) -> Result<CredentialOrigin, String> {
@@ -265,11 +291,23 @@ pub fn text(value: Value) -> Result<String, String> {
     text.ok_or_else(|| format!("\"{}\" must be text in UTF-8, and not empty", value.of))
 }
 
+/// Reads the first part of the brokers' principals.
+pub fn service_name(value: Value) -> Result<String, String> {
+    let name = value.name().ok().filter(|name| !name.contains(['/', '@']));
+    name.ok_or_else(|| value.invalid("only the service's name, such as \"kafka\", without a host"))
+}
+
 /// Refuses a setting that the method would ignore.
 fn check_fit(name: &str, method: Option<Method>) -> Result<(), String> {
     use Method::*;
     let (fits, needs) = match name {
-        "sasl_user" | "sasl_user_file" | "sasl_password" | "sasl_password_file" => (
+        "sasl_user" | "sasl_user_file" => (
+            matches!(method, Some(Plain | Scram(_) | TokenUrl | Kerberos)),
+            "\"sasl\" with GSSAPI, PLAIN or SCRAM, or \"sasl_token_url\"",
+        ),
+        "sasl_delegation_token" => (matches!(method, Some(Scram(_))), "\"sasl\" with SCRAM"),
+        "sasl_keytab" | "sasl_service_name" => (method == Some(Kerberos), "\"sasl GSSAPI\""),
+        "sasl_password" | "sasl_password_file" => (
             matches!(method, Some(Plain | Scram(_) | TokenUrl)),
             "\"sasl\" with PLAIN or SCRAM, or \"sasl_token_url\"",
         ),

@@ -62,6 +62,10 @@ impl<T: Contents> Loaded<T> {
         Self { value, path: Some(path).filter(|path| path.is_file()) }
     }
 
+    pub fn value(&self) -> &T {
+        &self.value
+    }
+
     /// A file that only the master may read keeps its value until the next reload.
     fn read_again(&self) -> Result<Self, String> {
         let is_forbidden =
@@ -72,6 +76,16 @@ impl<T: Contents> Loaded<T> {
             }
             _ => Ok(self.clone()),
         }
+    }
+}
+
+impl Loaded<String> {
+    /// An editor or a pasted line leaves these behind, and nobody sees them.
+    pub fn warning_of_spaces(&self) -> Option<String> {
+        let path = self.path.as_ref().filter(|_| self.value.trim() != self.value)?;
+        Some(format!(
+            "the line in {path:?} starts or ends with white space, which is taken as part of it"
+        ))
     }
 }
 

@@ -13,6 +13,7 @@ use crate::nginx::tls::Pem;
 
 pub const MAX_SECRET: usize = 64 * 1024;
 const MAX_PEM: usize = 4 * 1024 * 1024;
+const MAX_KEYTAB: usize = 4 * 1024 * 1024;
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// Returns the file's one line. Spaces belong to it.
@@ -42,6 +43,13 @@ pub fn read_token(path: &Path) -> Result<Secret, String> {
     is_token.then(|| text.trim().into()).ok_or_else(|| {
         format!("{path:?} must hold the token alone: one line of ASCII, without spaces")
     })
+}
+
+pub fn check_keytab(path: &Path) -> Result<(), String> {
+    match read(path, MAX_KEYTAB)?[..] {
+        [5, 1 | 2, ..] => Ok(()),
+        _ => Err(format!("{path:?} is not a keytab: if it is in base64, decode it")),
+    }
 }
 
 /// `value` is a file's name, or `data:` and the text itself, as in nginx's own directives.

@@ -62,7 +62,7 @@ pub const SETTINGS: &[(&str, &str, Option<usize>, Read)] = &[
     ("ssl_password_file", "file", Some(1), |it, values, conf| {
         fill(&mut it.tls.passwords, Loaded::read(conf.file_path(values[0].text)))
     }),
-    ("sasl", "PLAIN|SCRAM-SHA-256|SCRAM-SHA-512|OAUTHBEARER", Some(1),
+    ("sasl", "PLAIN|SCRAM-SHA-256|SCRAM-SHA-512|OAUTHBEARER|GSSAPI", Some(1),
         |it, values, _| fill(&mut it.login.mechanism, values[0].keyword(login::MECHANISMS))),
     ("sasl_user", "text", Some(1),
         |it, values, _| it.login.set_user(Loaded::fixed(login::text(values[0])?))),
@@ -95,6 +95,13 @@ pub const SETTINGS: &[(&str, &str, Option<usize>, Read)] = &[
     }),
     ("sasl_audience", "text", Some(1),
         |it, values, _| login::text(values[0]).map(|text| it.login.audience = text)),
+    ("sasl_delegation_token", "on|off", Some(1),
+        |it, values, _| values[0].keyword(SWITCH).map(|on| it.login.is_delegation_token = on)),
+    ("sasl_keytab", "file", Some(1), |it, values, conf| {
+        secrets::check_keytab(it.login.keytab.insert(conf.file_path(values[0].text)))
+    }),
+    ("sasl_service_name", "name", Some(1),
+        |it, values, _| fill(&mut it.login.service_name, login::service_name(values[0]))),
 ];
 
 impl Security {

@@ -144,10 +144,11 @@ fn sasl(fields: Fields) -> Result<Option<Sasl>, String> {
     let Some(mechanism) = fields.text("mechanism")? else { return Ok(None) };
     let credentials = fields.text("user")?.zip(fields.text("password")?);
     let (user, password) = credentials.ok_or("\"sasl_config\" needs \"user\" and \"password\"")?;
+    let scram = |hash| SaslMechanism::Scram { hash, is_delegation_token: false };
     let mechanism = match &*mechanism.to_uppercase() {
         "PLAIN" => SaslMechanism::Plain,
-        "SCRAM-SHA-256" => SaslMechanism::Scram { hash: Hash::Sha256 },
-        "SCRAM-SHA-512" => SaslMechanism::Scram { hash: Hash::Sha512 },
+        "SCRAM-SHA-256" => scram(Hash::Sha256),
+        "SCRAM-SHA-512" => scram(Hash::Sha512),
         _ => return Err("\"mechanism\" must be PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512".into()),
     };
     let credential = Some(Credential { user: user.into(), secret: password.into() });

@@ -28,6 +28,11 @@ impl WorkerHost {
         Rc::new(Self { waker })
     }
 
+    /// It is for a job that has news before its end.
+    pub fn waker(&self) -> Waker {
+        self.waker.clone()
+    }
+
     /// Does as [`Host::spawn`], for a job that opens files or sockets and closes them again. It
     /// must use no descriptor of the worker's.
     pub fn spawn_opening(&self, name: &str, job: Job) -> io::Result<()> {

@@ -9,6 +9,7 @@ pub mod faults;
 pub mod http;
 pub mod kafka;
 pub mod kcat;
+pub mod kerberos;
 pub mod lua;
 pub mod memcheck;
 mod nginx;

@@ -35,6 +35,8 @@ pub enum Event<'a> {
     Received(&'a [u8]),
     /// What to log in with, or why there is nothing.
     Credential(Result<Credential, &'a str>),
+    /// Kerberos's next message and whether that is its last, or why there is none.
+    Negotiated(Result<(&'a [u8], bool), &'a str>),
     /// With the system's error, unless it was an orderly close.
     Closed(Option<String>),
     /// Instead of `Closed`, when TLS is why.

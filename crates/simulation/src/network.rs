@@ -144,6 +144,7 @@ impl Network {
                 let broker = cluster.brokers.iter().position(|it| it.address == peer && it.is_up);
                 self.sockets.insert((client, connection), Socket::new(broker, now));
             }
+            Action::Negotiate { .. } => panic!("the model has no Kerberos"),
             Action::LoginEnded { .. } => {}
             Action::GetCredential(connection) => {
                 self.token_reads.insert((client, connection), now + self.tokens.delay);

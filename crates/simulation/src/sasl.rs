@@ -29,6 +29,8 @@ pub struct SaslRules {
     pub max_lifetime: Millis,
     /// Even the right credentials are refused, in words that quote them.
     pub refuses_all: bool,
+    /// Each login is taken for another principal's, so no session can be renewed.
+    pub changes_principal: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -163,6 +165,9 @@ impl SaslSession {
         let valid_until = read_credentials(rules.mechanism, message);
         if rules.refuses_all {
             return self.fail(format!("cannot accept {message}"));
+        }
+        if rules.changes_principal && self.renewed_at.is_some() {
+            return self.fail("Cannot change principals during re-authentication".into());
         }
         if valid_until <= now {
             self.step = Step::RefusingToken;

@@ -5,9 +5,10 @@ use std::task::Poll;
 
 use ngx_kafka_client::{Client, ConnectionId, Credential, Event, Millis};
 
-use super::fetch::Fetcher;
+use super::fetch::HttpFetcher;
 use super::file_watch::{PasswordWatch, TokenFile};
-use super::renewer::Renewer;
+use super::kerberos::{Negotiations, TicketFetcher};
+use super::renewer::{Fetcher, Renewer};
 use super::services::Services;
 use crate::config::{Cluster, CredentialOrigin};
 use crate::nginx::Socket;
@@ -15,6 +16,8 @@ use crate::nginx::Socket;
 pub struct Credentials {
     provider: Provider,
     waiting: Vec<ConnectionId>,
+    /// They are there for Kerberos, whose messages the client cannot make itself.
+    negotiations: Option<Negotiations>,
 }
 
 enum Provider {
@@ -27,18 +30,39 @@ impl Credentials {
     /// Returns `None` for a cluster whose client never asks.
     pub fn new(cluster: &Cluster, services: &Services) -> Option<Self> {
         let connect_timeout = cluster.client.connect_timeout;
+        // A fetch ends before the connection does, whose error can then name the cause.
+        let timeout = connect_timeout / 2;
+        let renewed = |fetcher: Box<dyn Fetcher>| {
+            Provider::Renewed(Box::new(Renewer::new(fetcher, connect_timeout, services)))
+        };
+        let mut negotiations = None;
         let provider = match cluster.credentials.as_ref()? {
             CredentialOrigin::Password(files) => {
                 Provider::Password(Box::new(PasswordWatch::new(files)))
             }
             CredentialOrigin::TokenFile(path) => Provider::TokenFile(TokenFile::new(path.clone())),
             CredentialOrigin::Service(service) => {
-                // The fetch ends before the connection does, whose error can then name the cause.
-                let fetcher = Fetcher::new(service.clone(), connect_timeout / 2);
-                Provider::Renewed(Box::new(Renewer::new(fetcher, connect_timeout, services)))
+                renewed(Box::new(HttpFetcher::new(service.clone(), timeout)))
+            }
+            CredentialOrigin::Kerberos(kerberos) => {
+                negotiations = Some(Negotiations::new(kerberos.clone()));
+                renewed(Box::new(TicketFetcher::new(kerberos.clone(), timeout)))
             }
         };
-        Some(Self { provider, waiting: Vec::new() })
+        Some(Self { provider, waiting: Vec::new(), negotiations })
+    }
+
+    /// A connection is being opened to the broker that is known as `host`.
+    pub fn note_connection(&mut self, connection: ConnectionId, host: &str) {
+        if let Some(negotiations) = &mut self.negotiations {
+            negotiations.add(connection, host);
+        }
+    }
+
+    pub fn negotiate(&mut self, connection: ConnectionId, challenge: Vec<u8>, services: &Services) {
+        if let Some(negotiations) = &mut self.negotiations {
+            negotiations.challenge(connection, challenge, services);
+        }
     }
 
     pub fn request(&mut self, connection: ConnectionId) {
@@ -51,6 +75,9 @@ impl Credentials {
     /// The connection has closed.
     pub fn cancel(&mut self, connection: ConnectionId) {
         self.waiting.retain(|id| *id != connection);
+        if let Some(negotiations) = &mut self.negotiations {
+            negotiations.remove(connection);
+        }
     }
 
     pub fn note_login(&mut self, used: &Credential, is_accepted: bool, services: &Services) {
@@ -69,6 +96,12 @@ impl Credentials {
         services: &Services,
         now: Millis,
     ) -> Millis {
+        while let Some((id, answer)) =
+            self.negotiations.as_mut().and_then(Negotiations::poll_answer)
+        {
+            let message = answer.as_ref().map(|message| (&message.bytes[..], message.is_last));
+            client.borrow_mut().handle(id, Event::Negotiated(message.map_err(String::as_str)), now);
+        }
         let deadline = match &mut self.provider {
             Provider::Renewed(renewer) => renewer.turn(is_connected, services, now),
             _ => Millis::MAX,

@@ -10,12 +10,13 @@ use ngx_kafka_credentials::{Grant, Next, Step};
 
 use super::file_watch::{PasswordWatch, TokenFile};
 use super::http_call::HttpCall;
+use super::renewer::Fetcher;
 use super::services::Services;
 use super::tls_source::TlsSource;
 use crate::config::Service;
 use crate::nginx::{Socket, clock};
 
-pub struct Fetcher {
+pub struct HttpFetcher {
     service: Rc<Service>,
     password: PasswordWatch,
     tls: Option<TlsSource>,
@@ -44,7 +45,7 @@ enum Outcome {
     Granted(Grant),
 }
 
-impl Fetcher {
+impl HttpFetcher {
     pub fn new(service: Rc<Service>, timeout: Millis) -> Self {
         let tls = service.tls.as_ref();
         Self {
@@ -55,47 +56,6 @@ impl Fetcher {
             failures: 0,
             token_file: None,
             fetch: None,
-        }
-    }
-
-    /// Starts a fetch, or goes on with the one that is under way.
-    pub fn poll(&mut self, services: &Services, now: Millis) -> Poll<Result<Grant, String>> {
-        let Fetch { deadline, mut progress, mut client } =
-            self.fetch.take().unwrap_or_else(|| self.start(now));
-        let result = loop {
-            match self.take_step(progress, &mut client, services, now) {
-                Ok(Outcome::Advanced(next)) => progress = next,
-                Ok(Outcome::Blocked(progress)) if now < deadline => {
-                    self.fetch = Some(Fetch { deadline, progress, client });
-                    return Poll::Pending;
-                }
-                Ok(Outcome::Blocked(progress)) => break Err(self.explain_timeout(&progress)),
-                Ok(Outcome::Granted(grant)) => break Ok(grant),
-                Err(why) => break Err(why),
-            }
-        };
-        self.failures = self.failures.wrapping_add(result.is_err().into());
-        // Issuers differ in how they refuse a secret, so any failure counts against it.
-        if let Some(client) = &client {
-            self.password.note_verdict(client, result.is_ok(), services);
-        }
-        Poll::Ready(result)
-    }
-
-    /// Returns when a poll that is pending should be repeated, if nothing stirs.
-    pub fn deadline(&self) -> Millis {
-        let Some(fetch) = &self.fetch else { return Millis::MAX };
-        fetch.deadline.min(match (&fetch.progress, &self.tls) {
-            (Progress::Before(Step::Password(_)), _) => self.password.deadline(),
-            (Progress::Before(Step::Send(..)), Some(tls)) => tls.deadline(),
-            _ => Millis::MAX,
-        })
-    }
-
-    pub fn socket(&self) -> Option<&Socket> {
-        match &self.fetch.as_ref()?.progress {
-            Progress::Calling(call, _) => call.socket(),
-            Progress::Before(_) => None,
         }
     }
 
@@ -157,5 +117,46 @@ impl Fetcher {
             Progress::Before(_) => "cannot read the files of its secrets".into(),
         };
         format!("{what} within half of \"connect_timeout\", {}ms", self.timeout)
+    }
+}
+
+impl Fetcher for HttpFetcher {
+    fn poll(&mut self, services: &Services, now: Millis) -> Poll<Result<Grant, String>> {
+        let Fetch { deadline, mut progress, mut client } =
+            self.fetch.take().unwrap_or_else(|| self.start(now));
+        let result = loop {
+            match self.take_step(progress, &mut client, services, now) {
+                Ok(Outcome::Advanced(next)) => progress = next,
+                Ok(Outcome::Blocked(progress)) if now < deadline => {
+                    self.fetch = Some(Fetch { deadline, progress, client });
+                    return Poll::Pending;
+                }
+                Ok(Outcome::Blocked(progress)) => break Err(self.explain_timeout(&progress)),
+                Ok(Outcome::Granted(grant)) => break Ok(grant),
+                Err(why) => break Err(why),
+            }
+        };
+        self.failures = self.failures.wrapping_add(result.is_err().into());
+        // Issuers differ in how they refuse a secret, so any failure counts against it.
+        if let Some(client) = &client {
+            self.password.note_verdict(client, result.is_ok(), services);
+        }
+        Poll::Ready(result)
+    }
+
+    fn deadline(&self) -> Millis {
+        let Some(fetch) = &self.fetch else { return Millis::MAX };
+        fetch.deadline.min(match (&fetch.progress, &self.tls) {
+            (Progress::Before(Step::Password(_)), _) => self.password.deadline(),
+            (Progress::Before(Step::Send(..)), Some(tls)) => tls.deadline(),
+            _ => Millis::MAX,
+        })
+    }
+
+    fn socket(&self) -> Option<&Socket> {
+        match &self.fetch.as_ref()?.progress {
+            Progress::Calling(call, _) => call.socket(),
+            Progress::Before(_) => None,
+        }
     }
 }

@@ -6,6 +6,7 @@ mod dns;
 mod fetch;
 mod file_watch;
 mod http_call;
+mod kerberos;
 mod renewer;
 mod services;
 mod tls_source;
@@ -131,7 +132,10 @@ impl Transport {
                 let lookup = self.services.dns.look_up(host);
                 self.sockets.push_back((connection, BrokerSocket::Resolving(lookup)));
             }
-            (Action::Connect { connection, peer, host }, _) => {
+            (Action::Connect { connection, peer, host }, credentials) => {
+                if let Some(credentials) = credentials {
+                    credentials.note_connection(connection, &host);
+                }
                 self.unopened.push((connection, peer, host));
             }
             (Action::Close(connection), credentials) => {
@@ -147,7 +151,13 @@ impl Transport {
             (Action::LoginEnded { credential, is_accepted }, Some(credentials)) => {
                 credentials.note_login(&credential, is_accepted, &self.services);
             }
-            (Action::GetCredential(_) | Action::LoginEnded { .. }, None) => {}
+            (Action::Negotiate { connection, challenge }, Some(credentials)) => {
+                credentials.negotiate(connection, challenge, &self.services);
+            }
+            (
+                Action::GetCredential(_) | Action::Negotiate { .. } | Action::LoginEnded { .. },
+                None,
+            ) => {}
         }
     }
 

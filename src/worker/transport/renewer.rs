@@ -3,10 +3,9 @@
 use std::task::Poll;
 
 use ngx_kafka_client::{Credential, Millis};
-use ngx_kafka_credentials::{Cache, Supply};
+use ngx_kafka_credentials::{Cache, Grant, Supply};
 use ngx_kafka_recovery::Host;
 
-use super::fetch::Fetcher;
 use super::services::Services;
 use crate::nginx::{Socket, clock, process};
 
@@ -14,15 +13,29 @@ use crate::nginx::{Socket, clock, process};
 /// second, which is half the rate of logins that a broker of Amazon MSK takes.
 const STAGGER: Millis = 20;
 
+/// Gets a grant from one kind of service.
+pub trait Fetcher {
+    /// Starts a fetch, or goes on with the one that is under way.
+    fn poll(&mut self, services: &Services, now: Millis) -> Poll<Result<Grant, String>>;
+
+    /// Returns when a poll that is pending should be repeated, if nothing stirs.
+    fn deadline(&self) -> Millis;
+
+    /// Returns its connection, while it has one on the event loop.
+    fn socket(&self) -> Option<&Socket> {
+        None
+    }
+}
+
 pub struct Renewer {
     cache: Cache,
-    fetcher: Fetcher,
+    fetcher: Box<dyn Fetcher>,
     is_fetching: bool,
 }
 
 impl Renewer {
     /// A connection that waits for credentials gives up after `connect_timeout`.
-    pub fn new(fetcher: Fetcher, connect_timeout: Millis, services: &Services) -> Self {
+    pub fn new(fetcher: Box<dyn Fetcher>, connect_timeout: Millis, services: &Services) -> Self {
         let stagger = process::worker_number() as Millis * STAGGER % (connect_timeout / 4).max(1);
         let seed = services.host.seed().map_or(std::process::id().into(), |seed| seed as u64);
         Self { cache: Cache::new(stagger, seed), fetcher, is_fetching: false }

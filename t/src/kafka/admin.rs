@@ -240,20 +240,28 @@ impl Admin {
     pub fn ask<R: Request>(&self, node: usize, request: &R, version: i16) -> Option<R::Response> {
         let ports = self.ports.get(node).filter(|_| self.avoided != Some(node))?;
         let stream = TcpStream::connect(("127.0.0.1", ports.plain)).ok()?;
-        stream.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
-        let header =
-            RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version);
-        let mut out = Vec::new();
-        header
-            .with_client_id(Some(text("admin")))
-            .encode(&mut out, R::header_version(version))
-            .unwrap();
-        request.encode(&mut out, version).unwrap();
-        write_frame(&stream, &out).ok()?;
-        let mut frame = Bytes::from(read_frame(&stream).ok()?);
-        ResponseHeader::decode(&mut frame, R::Response::header_version(version)).unwrap();
-        Some(R::Response::decode(&mut frame, version).unwrap())
+        exchange(&stream, request, version)
     }
+}
+
+pub(super) fn exchange<R: Request>(
+    stream: &TcpStream,
+    request: &R,
+    version: i16,
+) -> Option<R::Response> {
+    stream.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
+    let header =
+        RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version);
+    let mut out = Vec::new();
+    header
+        .with_client_id(Some(text("admin")))
+        .encode(&mut out, R::header_version(version))
+        .unwrap();
+    request.encode(&mut out, version).unwrap();
+    write_frame(stream, &out).ok()?;
+    let mut frame = Bytes::from(read_frame(stream).ok()?);
+    ResponseHeader::decode(&mut frame, R::Response::header_version(version)).unwrap();
+    Some(R::Response::decode(&mut frame, version).unwrap())
 }
 
 fn partitions_in(cluster: MetadataResponse, name: &str) -> Vec<MetadataResponsePartition> {

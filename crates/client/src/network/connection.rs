@@ -192,6 +192,9 @@ impl<T> Connection<T> {
             _ if login.awaits_credential() => {
                 Some(login.fault("getting the credentials takes too long"))
             }
+            _ if login.awaits_negotiation() => {
+                Some(login.fault("the KDC takes too long over the ticket for this broker"))
+            }
             Phase::Authenticating(_) => Some(login.fault("no answer within \"connect_timeout\"")),
             _ => None,
         }
@@ -225,6 +228,16 @@ impl<T> Connection<T> {
             return Ok(());
         };
         let request = login.give_credential(credential.map_err(|why| login.fault(why))?, keyring);
+        self.push_login(request);
+        Ok(())
+    }
+
+    pub fn give_message(&mut self, message: Result<(&[u8], bool), &str>) -> Result<(), Fault> {
+        let Some(login) = self.login.as_mut().filter(|login| login.awaits_negotiation()) else {
+            return Ok(());
+        };
+        let (bytes, is_last) = message.map_err(|why| login.fault(why))?;
+        let request = login.give_message(bytes, is_last);
         self.push_login(Some(request));
         Ok(())
     }

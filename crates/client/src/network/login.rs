@@ -31,6 +31,8 @@ pub(super) struct Login {
 enum Step {
     Handshake,
     Credential,
+    /// The driver has been asked for Kerberos's next message.
+    Negotiation,
     Exchange(Exchange),
     Done {
         renew_at: Millis,
@@ -68,6 +70,10 @@ impl Login {
         matches!(self.step, Step::Credential)
     }
 
+    pub fn awaits_negotiation(&self) -> bool {
+        matches!(self.step, Step::Negotiation)
+    }
+
     /// A broker keeps a connection to its first principal, and a token does not always tell whose
     /// it is. So after this, only a new connection shows whether anything is wrong.
     pub fn is_renewal_refused(&self) -> bool {
@@ -94,10 +100,19 @@ impl Login {
         self.action.take()
     }
 
-    /// Returns the request that opens the mechanism's exchange.
-    pub fn give_credential(&mut self, credential: Credential, keyring: &mut Keyring) -> Buffer {
+    /// Returns the request that opens the mechanism's exchange, unless the driver must make that.
+    pub fn give_credential(
+        &mut self,
+        credential: Credential,
+        keyring: &mut Keyring,
+    ) -> Option<Buffer> {
         self.credential = credential;
-        self.say(self.mechanism.start(&self.credential, keyring))
+        self.start_exchange(keyring)
+    }
+
+    /// Returns the request that carries the driver's message.
+    pub fn give_message(&mut self, message: &[u8], is_last: bool) -> Buffer {
+        self.say((if is_last { Exchange::GssapiFinal } else { Exchange::Gssapi }, message))
     }
 
     /// Takes the answer to its last request, and returns the next one if there is any.
@@ -116,6 +131,10 @@ impl Login {
                 .map_err(|_| Fault::Malformed(Api::SaslAuthenticate))?;
         if response.error != ErrorCode::NONE {
             return Err(self.refuse(&response));
+        }
+        if matches!(exchange, Exchange::Gssapi) {
+            self.negotiate(response.message);
+            return Ok(None);
         }
         let next = self.mechanism.answer(exchange, response.message, &self.credential, keyring);
         if let Some(next) = next.map_err(|why| self.fault(why))? {
@@ -139,11 +158,25 @@ impl Login {
     /// Returns the request that opens the mechanism's exchange, unless that needs a credential first.
     fn open(&mut self, keyring: &mut Keyring) -> Option<Buffer> {
         if self.is_fixed {
-            return Some(self.say(self.mechanism.start(&self.credential, keyring)));
+            return self.start_exchange(keyring);
         }
         self.step = Step::Credential;
         self.action = Some(Action::GetCredential(self.connection));
         None
+    }
+
+    fn start_exchange(&mut self, keyring: &mut Keyring) -> Option<Buffer> {
+        let Some(first) = self.mechanism.start(&self.credential, keyring) else {
+            self.negotiate(&[]);
+            return None;
+        };
+        Some(self.say(first))
+    }
+
+    fn negotiate(&mut self, challenge: &[u8]) {
+        self.step = Step::Negotiation;
+        self.action =
+            Some(Action::Negotiate { connection: self.connection, challenge: challenge.into() });
     }
 
     fn report(&mut self, is_accepted: bool) {
@@ -153,9 +186,9 @@ impl Login {
         }
     }
 
-    fn say(&mut self, (exchange, message): (Exchange, String)) -> Buffer {
+    fn say(&mut self, (exchange, message): (Exchange, impl AsRef<[u8]>)) -> Buffer {
         self.step = Step::Exchange(exchange);
-        sasl::authenticate(self.version, &self.client_id, message.as_bytes())
+        sasl::authenticate(self.version, &self.client_id, message.as_ref())
     }
 
     fn check_handshake(&self, body: &[u8]) -> Result<(), Fault> {

@@ -50,6 +50,8 @@ pub enum Action {
     Connect { connection: ConnectionId, peer: SocketAddr, host: String },
     /// Answered with [`Event::Credential`].
     GetCredential(ConnectionId),
+    /// Answered with [`Event::Negotiated`]. A login's first challenge is empty.
+    Negotiate { connection: ConnectionId, challenge: Vec<u8> },
     /// A broker has judged a credential that the driver gave.
     LoginEnded { credential: Credential, is_accepted: bool },
     /// Ends every `Resolve` and `Connect`, whoever gave up first.
@@ -220,6 +222,9 @@ impl<T> Network<T> {
             }
             Event::Credential(credential) => {
                 return open.give_credential(credential, &mut self.keyring).err().map(News::Failed);
+            }
+            Event::Negotiated(message) => {
+                return open.give_message(message).err().map(News::Failed);
             }
             Event::TlsFailed(why) => return Some(News::Failed(Fault::Tls(why))),
             Event::Closed(error) => {

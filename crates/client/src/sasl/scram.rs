@@ -81,8 +81,10 @@ impl Keyring {
 }
 
 impl First {
-    pub fn new(user: &str, nonce: String) -> (Self, String) {
-        let bare = format!("n={},r={nonce}", user.replace('=', "=3D").replace(',', "=2C"));
+    /// Each of the extensions starts with a comma.
+    pub fn new(user: &str, nonce: String, extensions: &str) -> (Self, String) {
+        let bare =
+            format!("n={},r={nonce}{extensions}", user.replace('=', "=3D").replace(',', "=2C"));
         let message = format!("n,,{bare}");
         (Self { nonce, bare }, message)
     }
@@ -191,7 +193,7 @@ mod tests {
         password: &str,
         keyring: &mut Keyring,
     ) -> Result<(Expectation, String), &'static str> {
-        First::new("user", NONCE.into()).0.prove(
+        First::new("user", NONCE.into(), "").0.prove(
             challenge.as_bytes(),
             Hash::Sha256,
             password,
@@ -201,7 +203,7 @@ mod tests {
 
     #[test]
     fn the_example_of_rfc_7677_passes() {
-        assert_eq!(First::new("user", NONCE.into()).1, "n,,n=user,r=rOprNGfwEbeRWgbNEkqO");
+        assert_eq!(First::new("user", NONCE.into(), "").1, "n,,n=user,r=rOprNGfwEbeRWgbNEkqO");
         let (expectation, reply) = prove(CHALLENGE, "pencil", &mut Keyring::new(0)).unwrap();
         assert_eq!(
             reply,

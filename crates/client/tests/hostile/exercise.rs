@@ -54,11 +54,12 @@ pub fn version(api: Api, choice: u8) -> i16 {
 pub fn producer(input: &[u8]) -> u64 {
     let Some((choice, mut rest)) = input.split_first() else { return 0 };
     let mut bodies = Vec::new();
-    let mechanism = match choice % 4 {
+    let mechanism = match choice % 5 {
         0 => None,
         1 => Some(SaslMechanism::Plain),
         2 => Some(SaslMechanism::OAuthBearer { extensions: Vec::new() }),
-        _ => Some(SaslMechanism::Scram { hash: Hash::Sha256 }),
+        3 => Some(SaslMechanism::Scram { hash: Hash::Sha256, is_delegation_token: false }),
+        _ => Some(SaslMechanism::Gssapi),
     };
     let sasl = mechanism.map(|mechanism| Sasl { mechanism, credential: None });
     while let [api, len, after @ ..] = rest {
@@ -107,6 +108,10 @@ fn converse(mut producer: Producer, mut bodies: Vec<(u8, &[u8])>) -> u64 {
                 Action::GetCredential(id) => {
                     let credential = Credential { user: "user".into(), secret: SECRET.into() };
                     producer.handle(id, Event::Credential(Ok(credential)), now)
+                }
+                Action::Negotiate { connection, challenge } => {
+                    let message = (&b"token"[..], challenge.len() > 1);
+                    producer.handle(connection, Event::Negotiated(Ok(message)), now)
                 }
                 Action::LoginEnded { .. } => {}
                 Action::Close(id) => connections.retain(|other| *other != id),

@@ -16,6 +16,7 @@ fn log_in(sasl: Sasl, answer: fn(&str) -> SaslAuthenticateResponse) -> (String, 
         version: 2,
         max_lifetime: 0,
         refuses_all: false,
+        changes_principal: false,
     });
     world.cluster.login_script = Some(LoginScript { answer, heard: Vec::new() });
     world.network.tokens.lifetime = Millis::MAX;
@@ -37,7 +38,7 @@ fn a_server_that_forges_or_omits_its_scram_signature_gets_no_request() {
     let forge = |it: &str| saying(challenge(it).unwrap_or(format!("v={}=", "A".repeat(43))));
     let omit = |it: &str| saying(challenge(it).unwrap_or_default());
     for answer in [forge, omit] {
-        let mechanism = SaslMechanism::Scram { hash: Hash::Sha256 };
+        let mechanism = SaslMechanism::Scram { hash: Hash::Sha256, is_delegation_token: false };
         let credential = Some(Credential { user: "a,b=c".into(), secret: SECRET.into() });
         let (line, _) = log_in(Sasl { mechanism, credential }, answer);
         assert!(

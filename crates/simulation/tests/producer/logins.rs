@@ -10,8 +10,18 @@ const MECHANISMS: [Mechanism; 2] = [Mechanism::Plain, Mechanism::OAuthBearer];
 
 /// The producer has logged in to every broker.
 fn logged_in(mechanism: Mechanism, max_lifetime: Millis) -> World {
-    let mut world = world(Config { sasl: Some(mechanism.credentials()), ..Config::default() });
-    let rules = SaslRules { mechanism, version: 2, max_lifetime, refuses_all: false };
+    logged_in_with(mechanism, max_lifetime, Config::default())
+}
+
+fn logged_in_with(mechanism: Mechanism, max_lifetime: Millis, config: Config) -> World {
+    let mut world = world(Config { sasl: Some(mechanism.credentials()), ..config });
+    let rules = SaslRules {
+        mechanism,
+        version: 2,
+        max_lifetime,
+        refuses_all: false,
+        changes_principal: false,
+    };
     world.cluster.rules.sasl = Some(rules);
     flow(&mut world, 100, [to(0), to(1), to(2)]);
     world.drain();
@@ -63,4 +73,30 @@ fn records_wait_out_a_renewal_that_fails_and_the_log_says_why() {
         world.assert_all_delivered();
         assert_eq!(world.notices_with(SECRET), 0);
     }
+}
+
+#[test]
+fn when_the_principal_changes_a_new_connection_takes_over_without_a_word() {
+    for acks in [Acks::All, Acks::Leader, Acks::None] {
+        let mut world =
+            logged_in_with(Mechanism::OAuthBearer, 5000, Config { acks, ..Config::default() });
+        world.cluster.rules.sasl.as_mut().unwrap().changes_principal = true;
+        flow(&mut world, 41_000, [to(0), to(1), to(2)]);
+        world.assert_all_delivered();
+        assert_eq!(world.notices, []);
+        assert!(world.cluster.sasl_counts.logins >= 10 * BROKERS);
+    }
+}
+
+#[test]
+fn a_broker_that_refuses_logins_is_left_alone_for_the_pause_that_is_asked() {
+    let config = Config { login_backoff: 2000, ..Config::default() };
+    let mut world = logged_in_with(Mechanism::OAuthBearer, 5000, config);
+    world.run_for(5000);
+    world.network.tokens.are_missing = true;
+    world.network.attempts.clear();
+    flow(&mut world, 10_000, [to(0)]);
+    let broker = world.cluster.brokers[0].address;
+    let times: Vec<_> = world.network.attempts.iter().filter(|it| it.1 == broker).collect();
+    assert!(times.len() > 3 && times.windows(2).all(|pair| pair[1].0 - pair[0].0 >= 1000));
 }

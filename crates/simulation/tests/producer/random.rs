@@ -45,6 +45,7 @@ fn random_sasl(latency: Millis, rng: &mut Rng) -> SaslRules {
         version,
         max_lifetime: if version == 0 { 0 } else { lifetime },
         refuses_all: false,
+        changes_principal: false,
     }
 }
 

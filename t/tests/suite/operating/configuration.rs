@@ -73,7 +73,7 @@ fn security_settings_that_do_not_go_together_are_refused() {
         ("ssl_verify off;", &["\"ssl_verify\" needs \"ssl on\""]),
         ("ssl on; ssl_certificate data:x;", &["needs \"ssl_certificate_key\""]),
         ("ssl on; ssl_certificate_key data:x;", &["needs \"ssl_certificate\""]),
-        ("sasl GSSAPI;", &["\"GSSAPI\"", "\"SCRAM-SHA-512\" or \"OAUTHBEARER\""]),
+        ("sasl NTLM;", &["\"NTLM\"", "\"OAUTHBEARER\" or \"GSSAPI\""]),
         ("sasl PLAIN; sasl_user a;", &["\"sasl_password\" or \"sasl_password_file\""]),
         ("sasl_user a;", &["\"sasl_user\" needs \"sasl\""]),
         ("sasl OAUTHBEARER;", &["needs \"sasl_token_file\""]),

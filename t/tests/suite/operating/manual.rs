@@ -52,7 +52,10 @@ fn complete(example: &str) -> Setup {
         .map(|line| line.split_once("_module.so;").unwrap().0.rsplit('/').next().unwrap());
     let others = names.filter(|&name| name != "ngx_kafka");
     let setup = others.fold(setup, Setup::with_module);
-    setup.file("kafka.password", "secret").file("hash.key", "0123456789abcdef")
+    setup
+        .file("kafka.keytab", [5, 2])
+        .file("kafka.password", "secret")
+        .file("hash.key", "0123456789abcdef")
 }
 
 #[test]

@@ -24,10 +24,26 @@ fn each_mistake_fails_the_test_of_the_configuration_and_is_named() {
         ("ssl on; sasl_identity aws region=us-east1;", &["\"us-east1\" is not a region"]),
         ("ssl on; sasl_identity aws region=us-east-1 role=nginx;", &["a role's ARN"]),
         ("ssl on; sasl_identity azure; sasl_scope a b;", &["only one scope"]),
+        ("sasl PLAIN; sasl_delegation_token on;", &["\"sasl_delegation_token\" needs", "SCRAM"]),
+        ("sasl GSSAPI; sasl_user a;", &["needs \"sasl_user\" and \"sasl_keytab\""]),
+        ("sasl GSSAPI; sasl_password s3cret;", &["\"sasl_password\" needs"]),
+        ("sasl_keytab nginx.conf;", &["/nginx.conf\" is not a keytab"]),
+        ("sasl_service_name kafka/host@REALM;", &["without a host"]),
+        ("sasl_service_name kafka;", &["needs \"sasl GSSAPI\""]),
     ];
     for (settings, expected) in cases {
         let message = Setup::new(cluster("a", settings)).test().expect_err(settings);
         let is_clear = expected.iter().all(|words| message.contains(words));
         assert!(is_clear && !message.contains("s3cret"), "{settings}: {message}");
+    }
+}
+
+#[test]
+fn a_space_at_either_end_of_a_password_file_gets_a_warning() {
+    let settings = "sasl SCRAM-SHA-256; sasl_user a; sasl_password_file password;";
+    for (text, warns) in [("s3cret \n", true), ("\ts3cret", true), ("s3cret word\r\n", false)] {
+        let output = Setup::new(cluster("a", settings)).file("password", text).test().unwrap();
+        assert_eq!(output.contains("/password\" starts or ends with white space"), warns);
+        assert!(!output.contains("s3cret"));
     }
 }

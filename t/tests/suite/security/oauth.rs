@@ -133,13 +133,13 @@ fn an_assertion_file_is_read_for_each_token_and_may_name_another_principal() {
 fn opaque_tokens_are_renewed_without_an_error_even_if_each_has_another_principal() {
     let kafka = federated_kafka!();
     std::thread::scope(|scope| {
-        for (principal, acks) in [(Some("same"), "all"), (None, "all"), (None, "0")] {
+        for principal in [Some("same"), None] {
             scope.spawn(move || {
                 let mint = Mint::new(kafka);
                 let copy = mint.clone();
                 let issuer = Endpoint::start(move |_| token(&copy, principal, SHORT));
-                let more = format!("acks {acks}; sasl_scope a/b c;");
-                let (topic, setup) = mint.setup(&(client(&issuer.url("/token?a=b")) + &more));
+                let (topic, setup) =
+                    mint.setup(&(client(&issuer.url("/token?a=b")) + "sasl_scope a/b c;"));
                 mint.assert_renews(&topic, &mut setup.start());
                 let call = &issuer.calls()[0];
                 assert_eq!((&*call.method, &*call.path, &*call.query), ("POST", "/token", "a=b"));
@@ -220,15 +220,14 @@ fn each_fault_of_an_issuer_is_named_without_its_words_and_records_wait() {
         }
     });
     let topic = kafka.admin.new_topic(1);
-    let broker = kafka.address(Listener::Known);
+    let broker = kafka.address(Listener::Crowded);
     let url = |number: usize| issuer.url(&format!("/{number}"));
     let mut http = String::from("kafka_format id $arg_id;");
     for number in 0..faults.len() {
         let login = client(&format!("{}?key=s3cret", url(number)));
         http += &format!(
-            "kafka_cluster c{number} {{ brokers {broker}; {} {login} drain_timeout 60s; }}
-             kafka_topic {topic} format=id cluster=c{number};",
-            kafka.trusting
+            "kafka_cluster c{number} {{ brokers {broker}; {login} drain_timeout 60s; }}
+             kafka_topic {topic} format=id cluster=c{number};"
         );
     }
     let mut nginx = Setup::serving(http).log_level("debug").start();
@@ -294,7 +293,7 @@ fn a_revoked_token_is_replaced_long_before_it_would_expire() {
         0 => Answer::ok(json!({ "access_token": "revoked", "expires_in": LONG })),
         _ => token(&copy, None, LONG),
     });
-    let (topic, setup) = mint.setup(&client(&issuer.url("/")));
+    let (topic, setup) = mint.setup(&(client(&issuer.url("/")) + "check_at_start off;"));
     let nginx = setup.start();
     send_numbered(nginx.port, 0..10);
     assert_exactly_once(&kafka.admin.wait_for_records(&topic, 10), 10);
@@ -307,8 +306,8 @@ fn a_worker_that_is_exiting_fetches_a_token_and_logs_in() {
     let mint = Mint::new(kafka);
     let delivers = |is_graceful: bool| {
         let (issuer, is_up) = issuer_with_switch(&mint);
-        let (topic, setup) =
-            mint.setup(&format!("{} drain_timeout 60s;", client(&issuer.url("/"))));
+        let (topic, setup) = mint
+            .setup(&format!("{} drain_timeout 60s; check_at_start off;", client(&issuer.url("/"))));
         let mut nginx = setup.start();
         send_numbered(nginx.port, 0..10);
         // By then the next attempt is seconds away, and a fast stop cannot wait for it.
@@ -335,7 +334,7 @@ fn sixty_four_workers_take_turns_and_back_off() {
     let mint = Mint::new(kafka);
     let (issuer, is_up) = issuer_with_switch(&mint);
     let topic = kafka.admin.new_topic(1);
-    let settings = format!("{} {} buffer 64k;", kafka.trusting, client(&issuer.url("/")));
+    let settings = format!("{} buffer 64k; check_at_start off;", client(&issuer.url("/")));
     // Every worker has its first record at the same moment.
     let http = format!(
         "{} lua_shared_dict start 64k;
@@ -346,7 +345,7 @@ fn sixty_four_workers_take_turns_and_back_off() {
                  require('resty.kafka').cluster():send('{topic}', ngx.worker.id() .. '')
              end)
          }}",
-        cluster(&kafka.address(Listener::Known), &settings)
+        cluster(&kafka.address(Listener::Crowded), &settings)
     );
     let _nginx = lua::setup(&[], &http, "").workers(WORKERS).start();
     wait_until("three rounds of failures", || issuer.calls().len() >= 3 * WORKERS);

@@ -32,8 +32,11 @@ impl Reconnecting {
         let kafka = Secured::shared();
         let topic = kafka.admin.new_topic(1);
         let address = format!("127.0.0.1:{}", kafka.port(listener));
-        let setup =
-            numbering(&address, &format!("{settings} linger 0; idle_timeout 100ms;"), &topic);
+        let setup = numbering(
+            &address,
+            &format!("{settings} linger 0; idle_timeout 100ms; check_at_start off;"),
+            &topic,
+        );
         Self { nginx: files(setup).start(), admin: kafka.admin, topic, sent: 0 }
     }
 
