@@ -19,10 +19,8 @@ ensure_otlp_classes() {
     local folder=$NGX_KAFKA_CACHE/otlp-$pinned_otlp
     if [[ ! -d $folder ]]; then
         install_packages maven=mvn || return
-        mvn --batch-mode --quiet --file scripts/otlp.pom.xml -Dotlp="$pinned_otlp" \
-            -DoutputDirectory="$folder.$$" \
-            org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies >&2 || return
-        mv -T "$folder.$$" "$folder"
+        say "downloading OpenTelemetry's Protobuf classes to $folder"
+        copy_jars "$folder" scripts/otlp.pom.xml -Dotlp="$pinned_otlp" || return
     fi
     export OTLP_JARS=$folder
 }

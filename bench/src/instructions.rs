@@ -45,8 +45,11 @@ pub fn compare_standards(report: &mut Report) {
     let (file, _) = added(Logging::File { format: "like_ecs" });
     let (ecs, ecs_bytes) = added(Logging::Kafka { format: "ecs", tls: false });
     let (otlp, otlp_bytes) = added(Logging::Kafka { format: "otlp", tls: false });
+    let (file_without_id, _) = added(Logging::File { format: "like_ecs_without_id" });
+    let (without_id, _) = added(Logging::Kafka { format: "ecs_without_id", tls: false });
     report.table(["Instructions added", "`access_log buffer=64k`", "`kafka_topic`", "Ratio"]);
     report.ratio(&format!("`ecs`, {ecs_bytes:.0} bytes"), &file, &ecs, Target::AtMost(0.7));
+    report.ratio("The same without `$request_id`", &file_without_id, &without_id, Target::None);
     report.table(["Instructions added", "`ecs`", "`otlp`", "Ratio"]);
     report.ratio(&format!("`otlp`, {otlp_bytes:.0} bytes"), &ecs, &otlp, Target::AtMost(1.0));
 }

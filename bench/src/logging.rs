@@ -32,7 +32,7 @@ pub fn nothing() -> Setup {
     Setup::serving("").without_module()
 }
 
-/// A format is `line`, `like_json`, `like_ecs` or a predefined one.
+/// A format is a predefined one, or one that [`define`] knows.
 pub fn access_log(destination: &str, format: &str, options: &str) -> Setup {
     let definition = define("log_format", format);
     Setup::serving(format!("{definition} access_log {destination} {format} {options};"))
@@ -53,6 +53,10 @@ fn define(directive: &str, format: &str) -> String {
         "line" => format!("{directive} line {LINE};"),
         "like_json" => format!("{directive} like_json {LIKE_JSON};"),
         "like_ecs" => format!("{directive} like_ecs {LIKE_ECS};"),
+        "like_ecs_without_id" => {
+            format!("{directive} {format} {};", LIKE_ECS.replace(r#""id":"$request_id","#, ""))
+        }
+        "ecs_without_id" => format!("kafka_json {format} extends=ecs without=http.request.id {{}}"),
         _ => String::new(),
     }
 }

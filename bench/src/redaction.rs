@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::hint::black_box;
 use std::process::ExitCode;
 
-use ngx_kafka_render::redact::{Draft, HeaderFilter, Names, Prefixes, Redactor, Selection};
+use ngx_kafka_render::redact::{HeaderFilter, Names, Prefixes, Redactor, Selection};
 use ngx_kafka_tests::callgrind::Profile;
 
 use crate::report::{Report, Target};
@@ -85,6 +85,8 @@ pub fn redact_alone(arguments: impl Iterator<Item = String>) -> ExitCode {
     };
     let value = start.clone() + &piece.repeat(len.parse::<usize>().unwrap() / piece.len().max(1));
     let mut memory = vec![0; 10 * value.len() + 100];
+    let mut rest = &mut memory[..];
+    let mut allocate = |len| rest.split_off_mut(..len);
     let redactor = match kind.as_str() {
         "ip" => Redactor::Ip(Prefixes { v4: 24, v6: 48 }),
         "hash" => Redactor::hash(b"a key"),
@@ -95,14 +97,13 @@ pub fn redact_alone(arguments: impl Iterator<Item = String>) -> ExitCode {
             let filter = HeaderFilter::dropping(&[]);
             let headers = value.split('|').filter_map(|header| header.split_once(':'));
             let headers: Vec<_> = headers.map(|it| (it.0.as_bytes(), it.1.as_bytes())).collect();
-            return measured(&mut memory, &|out| filter.apply(headers.iter().copied(), out));
+            return measured(&mut || filter.apply(headers.iter().copied(), &mut allocate));
         }
     };
-    measured(&mut memory, &|out| redactor.apply(value.as_bytes(), out))
+    measured(&mut || redactor.apply(value.as_bytes(), &mut allocate))
 }
 
 #[inline(never)]
-fn measured(memory: &mut [u8], write: &dyn Fn(&mut Draft) -> Option<()>) -> ExitCode {
-    let result = black_box(Draft::store(|len| { memory }.get_mut(..len), write));
-    if result.is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+fn measured<'a>(redact: &mut dyn FnMut() -> Option<&'a [u8]>) -> ExitCode {
+    if black_box(redact()).is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -1,6 +1,6 @@
 //! `kafka_headers $name request|response [keep=a,b | drop=a,b]`
 
-use ngx_kafka_render::redact::{Draft, HeaderFilter};
+use ngx_kafka_render::redact::HeaderFilter;
 
 use crate::config::values::{arguments, usage};
 use crate::nginx::{Caching, Conf, ConfError};
@@ -22,15 +22,11 @@ pub fn read(conf: &mut Conf) -> Result<(), ConfError> {
     if is_response {
         // A use before the response has begun must not decide what later uses see.
         conf.define_http_computed(&name, Caching::Never, move |request| {
-            let headers = request.response_headers();
-            Draft::store(|len| request.allocate(len), |out| filter.apply(headers.iter(), out))
+            filter.apply(request.response_headers().iter(), |len| request.allocate(len))
         })
     } else {
         conf.define_http_computed(&name, Caching::ForTheRequest, move |request| {
-            Draft::store(
-                |len| request.allocate(len),
-                |out| filter.apply(request.all_headers(), out),
-            )
+            filter.apply(request.all_headers(), |len| request.allocate(len))
         })
     }
 }

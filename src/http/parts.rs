@@ -2,8 +2,8 @@
 
 use std::borrow::Cow::Borrowed;
 
-use ngx_kafka_render::redact::{self, Draft, Names, Redactor, Selection};
-use ngx_kafka_render::{TraceParent, Value};
+use ngx_kafka_render::redact::{self, Names, Redactor, Selection};
+use ngx_kafka_render::{Scratch, TraceParent, Value};
 
 use crate::nginx::http::Request;
 
@@ -40,39 +40,37 @@ pub enum Part {
 }
 
 impl Part {
+    /// Unlike a [`Value`], the result comes back in registers, so formats that use no part pay
+    /// nothing for it.
     #[inline(never)]
-    pub fn of(self, request: &Request) -> Value<'_> {
+    pub fn of<'a>(self, request: &'a Request, scratch: &'a mut Scratch) -> Option<&'a [u8]> {
         match self {
             Self::MethodAndPath => {
                 let line = request.line();
-                let protocol = request.protocol().len();
-                let before_protocol = line.get(..line.len().saturating_sub(protocol));
-                before_protocol.map(|line| split_target(line).0.trim_ascii_end()).into()
+                let before_protocol =
+                    line.get(..line.len().checked_sub(request.protocol().len())?)?;
+                Some(split_target(before_protocol).0.trim_ascii_end())
             }
             Self::KnownMethod => {
                 let method = request.method_name();
-                Value::Text(if is_known(method) { method } else { b"_OTHER" })
+                Some(if is_known(method) { method } else { b"_OTHER" })
             }
-            Self::OtherMethod => Some(request.method_name()).filter(|it| !is_known(it)).into(),
-            Self::Path => Value::Text(split_target(request.target()).0),
-            Self::Query => split_target(request.target()).1.into(),
-            Self::QueryWithoutSignatures => {
-                let query = split_target(request.target()).1;
-                query.and_then(|query| without_signatures(query, request)).into()
-            }
-            Self::Version => match request.protocol().strip_prefix(b"HTTP/") {
-                Some([major @ (b'2' | b'3'), b'.', b'0']) => {
-                    Value::Text(std::slice::from_ref(major))
-                }
-                version => version.into(),
+            Self::OtherMethod => Some(request.method_name()).filter(|it| !is_known(it)),
+            Self::Path => Some(split_target(request.target()).0),
+            Self::Query => split_target(request.target()).1,
+            Self::QueryWithoutSignatures => query_without_signatures(request),
+            Self::Version => match request.protocol().strip_prefix(b"HTTP/")? {
+                b"2.0" => Some(b"2"),
+                b"3.0" => Some(b"3"),
+                version => Some(version),
             },
             Self::ServerError => match request.status() {
-                status @ 500.. => Value::Padded(status),
-                _ => Value::Unset,
+                status @ 500.. => Value::Padded(status).text(scratch),
+                _ => None,
             },
-            Self::TraceParent => traceparent(request).into(),
-            Self::TraceId => trace(request).map(|trace| trace.trace_id).into(),
-            Self::SpanId => trace(request).map(|trace| trace.span_id).into(),
+            Self::TraceParent => traceparent(request),
+            Self::TraceId => Some(trace(request)?.trace_id),
+            Self::SpanId => Some(trace(request)?.span_id),
         }
     }
 }
@@ -100,12 +98,16 @@ fn is_known(method: &[u8]) -> bool {
     )
 }
 
-fn without_signatures<'a>(query: &'a [u8], request: &'a Request) -> Option<&'a [u8]> {
-    if !redact::has_secrets(query, &SIGNATURES) {
-        return Some(query);
+#[inline(never)]
+fn query_without_signatures(request: &Request) -> Option<&[u8]> {
+    let (path, query) = split_target(request.target());
+    if !redact::may_have_secrets(query?, &SIGNATURES) {
+        return query;
     }
+    // With its question mark, any text is understood as a query.
+    let from_mark = &request.target()[path.len()..];
     let redactor = Redactor::Query(Selection::Drop(SIGNATURES));
-    Draft::store(|len| request.allocate(len), |out| redactor.apply(query, out))
+    redactor.apply(from_mark, |len| request.allocate(len))?.get(1..)
 }
 
 /// Of two such headers, neither can be believed.

@@ -29,8 +29,14 @@ pub const VARIABLES: &[Definition] = &[
         name: "kafka_time",
         get: Function(|request, out| request.get(Variable::KafkaTime, out)),
     },
-    Definition { name: "kafka_trace_id", get: Function(|request, _| Part::TraceId.of(request)) },
-    Definition { name: "kafka_span_id", get: Function(|request, _| Part::SpanId.of(request)) },
+    Definition {
+        name: "kafka_trace_id",
+        get: Function(|request, out| Part::TraceId.of(request, out).into()),
+    },
+    Definition {
+        name: "kafka_span_id",
+        get: Function(|request, out| Part::SpanId.of(request, out).into()),
+    },
     Definition { name: "kafka_body", get: CurrentValue },
     Definition {
         name: "kafka_request_body",
@@ -76,6 +82,8 @@ pub enum Variable {
     RequestBody,
     ResponseBody,
     Capture(u8),
+    /// nginx would take long to make this.
+    RequestId(VariableIndex),
     Part(Part),
     Endpoint(Endpoint),
 }
@@ -108,6 +116,7 @@ impl Scope for HttpScope {
             b"bytes_sent" => Variable::BytesSent,
             b"body_bytes_sent" => Variable::BodyBytesSent,
             b"request_length" => Variable::RequestLength,
+            b"request_id" => Variable::RequestId(self.uses.add(conf, name, Conf::http_variable)?),
             b"kafka_time" => Variable::KafkaTime,
             b"kafka_trace_id" => Variable::Part(Part::TraceId),
             b"kafka_span_id" => Variable::Part(Part::SpanId),
@@ -187,7 +196,8 @@ impl Variables<Variable> for Request {
                 RequestContext::of(self).and_then(|it| it.response_body.bytes()).into()
             }
             Variable::Capture(group) => self.capture(group).into(),
-            Variable::Part(part) => part.of(self),
+            Variable::RequestId(index) => self.id(index).into(),
+            Variable::Part(part) => part.of(self, scratch).into(),
             Variable::Endpoint(endpoint) => endpoint.of(self.client_connection()),
         }
     }

@@ -15,7 +15,7 @@ pub enum Endpoint {
 }
 
 impl Endpoint {
-    #[inline(never)]
+    #[inline(always)]
     pub fn of(self, connection: ClientConnection<'_>) -> Value<'_> {
         let number = |port| if port == 0 { Value::Unset } else { Value::Number(u64::from(port)) };
         match self {

@@ -23,6 +23,12 @@ impl Output<'_> {
         self.advance(len)
     }
 
+    /// Returns how much `put` has written, which counts once [`Self::advance`] is called.
+    #[inline(always)]
+    pub fn attempt(&mut self, put: impl FnOnce(&mut Output) -> Option<()>) -> Option<usize> {
+        Self::fill(self.rest, put)
+    }
+
     /// Returns the next `len` bytes, which count once [`Self::advance`] is called.
     #[inline(always)]
     pub fn spare(&mut self, len: usize) -> Option<&mut [u8]> {
@@ -63,7 +69,7 @@ impl Output<'_> {
     /// Writes the literal with the changes that `patch` makes to it.
     #[inline(always)]
     pub fn put_patched(&mut self, literal: &Literal, patch: impl FnOnce(&mut [u8])) -> Option<()> {
-        let len = Self::fill(self.rest, |out| out.put_literal(literal))?;
+        let len = self.attempt(|out| out.put_literal(literal))?;
         patch(self.spare(len)?);
         self.advance(len)
     }

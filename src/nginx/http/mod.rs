@@ -7,6 +7,7 @@ mod flags;
 mod head;
 mod layout;
 mod request;
+mod request_id;
 mod response;
 mod value;
 mod variables;

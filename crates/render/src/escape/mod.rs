@@ -73,6 +73,18 @@ pub(crate) fn put_if_utf_8(value: &[u8], out: &mut Output) -> Option<()> {
     }
 }
 
+/// Returns how many bytes come before the first that JSON has to escape.
+#[inline]
+pub(crate) fn json_plain_len(text: &[u8]) -> usize {
+    let (blocks, rest) = text.as_chunks();
+    for (index, block) in blocks.iter().enumerate() {
+        if let Some(at) = vector::first_special::<0xff>(*block) {
+            return index * block.len() + at;
+        }
+    }
+    text.len() - rest.len() + rest.iter().take_while(|&&byte| is_plain::<0xff>(byte)).count()
+}
+
 /// Writes up to the first byte that needs escaping, and returns the value from there on.
 #[inline(always)]
 fn put_plain<'v, const LAST: u8>(value: &'v [u8], out: &mut Output) -> Option<&'v [u8]> {

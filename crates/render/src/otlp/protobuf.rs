@@ -1,7 +1,7 @@
 //! The wire format of Protobuf, as far as OTLP's logs need it.
 //!
-//! A length is written with a fixed number of bytes, which Protobuf allows. So it can be filled in
-//! after what it measures, and nothing has to be moved.
+//! A length that is not known in advance takes four bytes, which Protobuf allows however small it
+//! is. So it can be filled in after what it measures, and nothing has to be moved.
 
 use crate::output::Output;
 
@@ -22,12 +22,6 @@ pub(super) mod tag {
     pub const fn fixed32(number: u8) -> u8 {
         number << 3 | 5
     }
-}
-
-/// Returns the start of a field whose length is below 16,384.
-#[inline(always)]
-pub(super) fn short_header(tag: u8, len: usize) -> [u8; 3] {
-    [tag, len as u8 | 0x80, (len >> 7) as u8]
 }
 
 /// Writes a message, a string or bytes, which must take less than 256 MiB.

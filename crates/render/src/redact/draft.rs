@@ -1,27 +1,41 @@
 //! A result whose length is not known in advance.
 
-/// A longer result is written twice: once to measure it, and once in its place.
+/// A result up to this length is first written on the stack, so that it takes no memory to spare.
 const SHORT: usize = 1024;
 
 /// It takes a result as far as that fits, and measures all of it.
-pub struct Draft<'a> {
+pub(super) struct Draft<'a> {
     buffer: &'a mut [u8],
     len: usize,
 }
 
 impl Draft<'_> {
-    /// Returns what `write` writes, in just so much memory from `allocate`.
+    /// Returns what `write` writes, in memory from `allocate`. If the result is much longer than
+    /// `expected_len`, it is written a second time.
     pub fn store<'a>(
-        allocate: impl FnOnce(usize) -> Option<&'a mut [u8]>,
+        expected_len: usize,
+        mut allocate: impl FnMut(usize) -> Option<&'a mut [u8]>,
         write: impl Fn(&mut Draft) -> Option<()>,
     ) -> Option<&'a [u8]> {
-        let mut short = [0; SHORT];
-        let len = Self::fill(&mut short, &write)?;
+        let room = expected_len + expected_len / 4;
+        let len = if room > SHORT {
+            let place = allocate(room)?;
+            let len = Self::fill(place, &write)?;
+            if len <= room {
+                return Some(&place[..len]);
+            }
+            len
+        } else {
+            let mut short = [0; SHORT];
+            let len = Self::fill(&mut short, &write)?;
+            if let Some(result) = short.get(..len) {
+                let place = allocate(len)?;
+                place.copy_from_slice(result);
+                return Some(place);
+            }
+            len
+        };
         let place = allocate(len)?;
-        if let Some(result) = short.get(..len) {
-            place.copy_from_slice(result);
-            return Some(place);
-        }
         // A variable that is evaluated anew may have another length by now.
         let len = Self::fill(place, &write)?;
         place.get(..len)
@@ -34,7 +48,7 @@ impl Draft<'_> {
     }
 
     #[inline]
-    pub(super) fn put(&mut self, bytes: &[u8]) {
+    pub fn put(&mut self, bytes: &[u8]) {
         if let Some(room) = self.buffer.get_mut(self.len..self.len + bytes.len()) {
             room.copy_from_slice(bytes);
         }

@@ -34,12 +34,12 @@ impl HeaderFilter {
         Self { names: Names::new(names.map(|name| name.replace('_', "-"))), keeps_named }
     }
 
-    /// Writes the headers in the order of their names, which brings repeated ones together.
-    pub fn apply<'a>(
+    /// Returns the object in memory from `allocate`. Sorting the names brings repeated ones together.
+    pub fn apply<'a, 'm>(
         &self,
         headers: impl Iterator<Item = (&'a [u8], &'a [u8])>,
-        out: &mut Draft,
-    ) -> Option<()> {
+        allocate: impl FnMut(usize) -> Option<&'m mut [u8]>,
+    ) -> Option<&'m [u8]> {
         let mut kept = [(&[][..], 0, &[][..]); MAX_HEADERS];
         let mut count = 0;
         let mut candidate = Candidate::new();
@@ -49,23 +49,8 @@ impl HeaderFilter {
         }
         let kept = &mut kept[..count];
         kept.sort_unstable_by(|a, b| compare(a.0, b.0).then(a.1.cmp(&b.1)));
-
-        out.put(b"{");
-        for (index, repeats) in kept.chunk_by(|a, b| a.0.eq_ignore_ascii_case(b.0)).enumerate() {
-            let name = repeats[0].0;
-            out.put(if index > 0 { b",\"" } else { b"\"" });
-            put_escaped(name, <[u8]>::make_ascii_lowercase, out)?;
-            out.put(b"\":\"");
-            for (index, (.., value)) in repeats.iter().enumerate() {
-                if index > 0 {
-                    out.put(if name.eq_ignore_ascii_case(b"cookie") { b"; " } else { b", " });
-                }
-                put_escaped(value, |_| {}, out)?;
-            }
-            out.put(b"\"");
-        }
-        out.put(b"}");
-        Some(())
+        let expected_len = kept.iter().map(|(name, _, value)| name.len() + value.len()).sum();
+        Draft::store(expected_len, allocate, |out| put_object(kept, out))
     }
 
     fn keeps(&self, name: &[u8], candidate: &mut Candidate) -> bool {
@@ -75,6 +60,26 @@ impl HeaderFilter {
         }
         candidate.is_among(&self.names) == self.keeps_named
     }
+}
+
+/// Each header has its name, its place among the others and its value.
+fn put_object(sorted: &[(&[u8], usize, &[u8])], out: &mut Draft) -> Option<()> {
+    out.put(b"{");
+    for (index, repeats) in sorted.chunk_by(|a, b| a.0.eq_ignore_ascii_case(b.0)).enumerate() {
+        let name = repeats[0].0;
+        out.put(if index > 0 { b",\"" } else { b"\"" });
+        put_escaped(name, <[u8]>::make_ascii_lowercase, out)?;
+        out.put(b"\":\"");
+        for (index, (.., value)) in repeats.iter().enumerate() {
+            if index > 0 {
+                out.put(if name.eq_ignore_ascii_case(b"cookie") { b"; " } else { b", " });
+            }
+            put_escaped(value, |_| {}, out)?;
+        }
+        out.put(b"\"");
+    }
+    out.put(b"}");
+    Some(())
 }
 
 fn compare(a: &[u8], b: &[u8]) -> Ordering {

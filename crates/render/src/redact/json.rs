@@ -5,6 +5,7 @@
 
 use super::names::Candidate;
 use super::{Draft, Names, REDACTED};
+use crate::escape::json_plain_len;
 use crate::json::unescape::unescape;
 use crate::json::validate::skip_space;
 
@@ -98,7 +99,7 @@ fn is_named(name: &[u8], names: &Names, candidate: &mut Candidate) -> bool {
 fn holds_member(text: &[u8], names: &Names, word: &mut Candidate) -> bool {
     let mut follows_name = false;
     let mut is_found = false;
-    if text.contains(&b'\\') {
+    if memchr::memchr(b'\\', text).is_some() {
         word.clear();
         for_each_byte(text, |byte| match byte {
             b'"' => {
@@ -178,13 +179,13 @@ impl<'a> Scanner<'a> {
 fn split_string(text: &[u8]) -> Option<(&[u8], &[u8])> {
     let mut rest = text;
     loop {
+        rest = &rest[json_plain_len(rest)..];
         rest = match rest {
             [] | [b'\\'] => return Some((text, &[])),
             [b'"', after @ ..] => return Some((&text[..text.len() - rest.len()], after)),
             [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', after @ ..] => after,
             [b'\\', b'u', after @ ..] if after.iter().take(4).all(u8::is_ascii_hexdigit) => after,
-            [b'\\' | ..b' ', ..] => return None,
-            [_, after @ ..] => after,
+            _ => return None,
         }
     }
 }

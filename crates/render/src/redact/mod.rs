@@ -1,7 +1,7 @@
 //! Takes secrets and personal data out of a value.
 //!
 //! A redactor fails closed: it gives nothing for a value that it does not understand. It takes time
-//! in proportion to the value, and allocates nothing.
+//! in proportion to the value, and allocates only through the function that it is given.
 
 mod draft;
 mod headers;
@@ -11,13 +11,13 @@ mod names;
 mod query;
 mod variable;
 
-pub use draft::Draft;
+use draft::Draft;
 pub use headers::{HeaderFilter, MAX_HEADERS};
 use hmac::{Hmac, KeyInit, Mac};
 pub use ip::Prefixes;
 pub use json::MAX_DEPTH;
 pub use names::{MAX_NAME_LEN, Names, Selection};
-pub use query::has_secrets;
+pub use query::may_have_secrets;
 use sha2::Sha256;
 pub use variable::Redaction;
 
@@ -39,10 +39,21 @@ impl Redactor {
         Self::Hash(Box::new(Hmac::new_from_slice(key).expect("HMAC takes a key of any length")))
     }
 
-    /// Returns `None` if the value is not understood. What was written must then not be used.
-    pub fn apply(&self, value: &[u8], out: &mut Draft) -> Option<()> {
+    /// Returns the result in memory from `allocate`, or `None` if the value is not understood.
+    pub fn apply<'a>(
+        &self,
+        value: &[u8],
+        allocate: impl FnMut(usize) -> Option<&'a mut [u8]>,
+    ) -> Option<&'a [u8]> {
+        if value.len() > MAX_VALUE {
+            return None;
+        }
+        let expected_len = if matches!(self, Self::Hash(_)) { 0 } else { value.len() };
+        Draft::store(expected_len, allocate, |out| self.put(value, out))
+    }
+
+    fn put(&self, value: &[u8], out: &mut Draft) -> Option<()> {
         match self {
-            _ if value.len() > MAX_VALUE => None,
             Self::Ip(prefixes) => prefixes.mask_list(value, out),
             Self::Hash(keyed) => {
                 put_hash(keyed, value, out);

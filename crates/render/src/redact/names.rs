@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 pub const MAX_NAME_LEN: usize = 64;
-/// Folding shrinks a character to a third at most, so no longer text can be one of the names.
+/// Folding changes a length by a factor of three at most, so no longer text can be one of the names.
 const MAX_CANDIDATE_LEN: usize = 4 * MAX_NAME_LEN;
 
 /// They are folded and sorted.
@@ -43,8 +43,25 @@ impl Names {
             let lower = || name.iter().map(u8::to_ascii_lowercase);
             return self.0.binary_search_by(|other| other.bytes().cmp(lower())).is_ok();
         }
-        let has = |name| self.0.binary_search_by(|other| other.chars().cmp(fold(name))).is_ok();
-        str::from_utf8(name).is_ok_and(has)
+        let Ok(name) = str::from_utf8(name) else { return false };
+        let mut folded = Candidate::new();
+        for character in fold(name) {
+            for byte in character.encode_utf8(&mut [0; 4]).bytes() {
+                folded.push(byte);
+            }
+        }
+        let has = |name| self.0.binary_search_by(|other| other.as_bytes().cmp(name)).is_ok();
+        folded.get().is_some_and(has)
+    }
+
+    /// Whether ASCII text ends with one of them.
+    #[inline]
+    pub(super) fn has_end_of(&self, text: &[u8]) -> bool {
+        let last = text.last().map(u8::to_ascii_lowercase);
+        let mut alike = self.0.iter().filter(|name| name.as_bytes().last() == last.as_ref());
+        alike.any(|name| {
+            text[text.len().saturating_sub(name.len())..].eq_ignore_ascii_case(name.as_bytes())
+        })
     }
 }
 
@@ -74,6 +91,10 @@ impl Candidate {
     }
 
     pub fn is_among(&self, names: &Names) -> bool {
-        self.bytes.get(..self.len).is_some_and(|name| names.contains(name))
+        self.get().is_some_and(|name| names.contains(name))
+    }
+
+    fn get(&self) -> Option<&[u8]> {
+        self.bytes.get(..self.len)
     }
 }

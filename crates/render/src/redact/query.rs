@@ -26,10 +26,14 @@ pub(super) fn redact(value: &[u8], selection: &Selection, out: &mut Draft) -> Op
     Some(())
 }
 
-/// Whether dropping these names would change a query string.
-pub fn has_secrets(query: &[u8], names: &Names) -> bool {
-    let mut candidate = Candidate::new();
-    query.split(|&byte| byte == b'&').any(|it| find_named(it, names, &mut candidate).is_some())
+/// Returns false if dropping these names is quickly seen to change nothing.
+pub fn may_have_secrets(query: &[u8], names: &Names) -> bool {
+    let is_plain = |byte: u8| {
+        byte.is_ascii() & (byte != b'%') & (byte != b'[') & (byte != b']') & (byte != b'+')
+    };
+    // Without an early end, the compiler looks at many bytes at once.
+    let is_all_plain = query.iter().fold(true, |so_far, &byte| so_far & is_plain(byte));
+    !is_all_plain || memchr::memchr_iter(b'=', query).any(|at| names.has_end_of(&query[..at]))
 }
 
 /// Returns how much comes before any parameter, or `None` for what is neither a URI nor a query.
@@ -51,7 +55,7 @@ fn is_uri(value: &[u8]) -> bool {
     let target = value[method..].strip_prefix(b" ").unwrap_or(value);
     let is_of_scheme = |byte: &&u8| byte.is_ascii_alphanumeric() || b"+-.".contains(byte);
     let scheme = target.iter().take_while(is_of_scheme).count();
-    target.starts_with(b"/") || target[scheme..].starts_with(b"://")
+    matches!(target, [b'/' | b'?', ..]) || target[scheme..].starts_with(b"://")
 }
 
 /// Returns where the first value starts whose name is not one of these.

@@ -18,13 +18,13 @@ impl<V: Copy> Redaction<V> {
         let [mut scratch, mut digits] = [[0; _]; 2];
         let value = match self.value.as_variable() {
             Some(variable) => variables.get(variable, &mut scratch).text(&mut digits)?,
-            None => Draft::store(&allocate, |out| {
+            None => Draft::store(0, &allocate, |out| {
                 self.value.try_for_each_piece(variables, |piece| {
                     out.put(piece);
                     Some(())
                 })
             })?,
         };
-        Draft::store(allocate, |out| self.redactor.apply(value, out))
+        self.redactor.apply(value, allocate)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use ngx_kafka_render::redact::{Draft, HeaderFilter, Names, Prefixes, Redactor, Selection};
+use ngx_kafka_render::redact::{self, HeaderFilter, Names, Prefixes, Redactor, Selection};
 use ngx_kafka_testkit::measure_allocations;
 use serde_json::{Map, Value};
 
@@ -10,18 +10,23 @@ use serde_json::{Map, Value};
 pub const DROPPED: [&str; 3] = ["pw", "token", "ключ"];
 pub const KEPT: [&str; 2] = ["q", "page"];
 
-/// Returns what `write` writes, having checked that it allocates nothing of its own.
-pub fn written(size: usize, write: impl Fn(&mut Draft) -> Option<()>) -> Option<Vec<u8>> {
-    let mut memory = vec![0; 16 * size + 100];
-    let memory = &mut memory[..];
-    let (result, allocations) =
-        measure_allocations(|| Draft::store(|len| Some(&mut { memory }[..len]), write));
+type Allocate<'a, 'm> = &'a mut dyn FnMut(usize) -> Option<&'m mut [u8]>;
+
+/// Returns the result for so many bytes, having checked that it took no other memory than it was given.
+pub fn stored(
+    size: usize,
+    store: impl for<'m> FnOnce(Allocate<'_, 'm>) -> Option<&'m [u8]>,
+) -> Option<Vec<u8>> {
+    let mut memory = vec![0; 12 * size + 100];
+    let mut rest = &mut memory[..];
+    let mut allocate = |len| Some(rest.split_off_mut(..len).unwrap());
+    let (result, allocations) = measure_allocations(|| store(&mut allocate));
     assert_eq!(allocations.count, 0);
     result.map(<[u8]>::to_vec)
 }
 
 pub fn apply(redactor: &Redactor, value: &[u8]) -> Option<Vec<u8>> {
-    written(value.len(), |out| redactor.apply(value, out))
+    stored(value.len(), |allocate| redactor.apply(value, allocate))
 }
 
 pub fn is_among(names: &[&str], name: &str) -> bool {
@@ -44,6 +49,9 @@ pub fn ip(input: &[u8]) {
 pub fn query(input: &[u8]) {
     let dropping = Redactor::Query(Selection::Drop(Names::new(DROPPED)));
     let keeping = Redactor::Query(Selection::Keep(Names::new(KEPT)));
+    if !redact::may_have_secrets(input, &Names::new(DROPPED)) {
+        assert!(apply(&dropping, input).is_none_or(|result| result == input));
+    }
     // As a query string, the input might pass for a path.
     for start in ["/path?", "page=1&"] {
         let value = [start.as_bytes(), input].concat();
@@ -114,7 +122,8 @@ pub fn headers(input: &[u8]) {
         .filter(|(name, _)| name.is_ascii())
         .collect();
     let filter = HeaderFilter::dropping(&["X_Key".into()]);
-    let result = written(input.len(), |out| filter.apply(headers.iter().copied(), out)).unwrap();
+    let result =
+        stored(input.len(), |allocate| filter.apply(headers.iter().copied(), allocate)).unwrap();
 
     let left_out = ["authorization", "proxy-authorization", "cookie", "set-cookie", "x-key"];
     let mut expected = Map::new();

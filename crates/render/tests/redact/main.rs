@@ -3,7 +3,7 @@ mod planted;
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use exercise::{DROPPED, KEPT, apply, written};
+use exercise::{DROPPED, KEPT, apply, stored};
 use ngx_kafka_render::redact::{HeaderFilter, MAX_DEPTH, MAX_HEADERS, MAX_VALUE};
 use ngx_kafka_render::redact::{Names, Prefixes, Redactor, Selection};
 use ngx_kafka_testkit::{Meter, Rng, awkward_bytes, pick, seeded};
@@ -106,6 +106,7 @@ fn a_query_loses_the_values_that_are_not_wanted() {
             ("q=%2F%3Ftoken%3Da%26b&p=1", "q=%2F%3Ftoken%3DREDACTED&p=1"),
             ("to%E2%84%AAen=a", "to%E2%84%AAen=REDACTED"),
             ("token[a%3Bb]=a", "token[a%3Bb]=REDACTED"),
+            (r#"?"a"&pw=a"#, r#"?"a"&pw=REDACTED"#),
             ("", ""),
         ],
     );
@@ -195,8 +196,19 @@ fn no_secret_survives_in_headers_and_all_else_does() {
     let filter = HeaderFilter::keeping(&["Cookie".into(), "b".into()]);
     let headers = [("cookie", "a=1"), ("B", "2"), ("a", "3"), ("COOKIE", "b=2"), ("b", "1")];
     let headers = headers.map(|(name, value)| (name.as_bytes(), value.as_bytes()));
-    let result = written(100, |out| filter.apply(headers.into_iter(), out)).unwrap();
+    let result = stored(100, |allocate| filter.apply(headers.into_iter(), allocate)).unwrap();
     assert_eq!(result, br#"{"b":"2, 1","cookie":"a=1; b=2"}"#);
+}
+
+#[test]
+fn a_result_is_whole_however_much_it_has_grown() {
+    for count in 0..400 {
+        for padding in [0, 5_000] {
+            let start = format!("q={}", "a".repeat(padding));
+            let expected = start.clone() + &"&pw=REDACTED".repeat(count);
+            assert_gives(&dropping(), &[(&(start + &"&pw=".repeat(count)), &expected)]);
+        }
+    }
 }
 
 #[test]
@@ -206,15 +218,13 @@ fn what_is_beyond_a_limit_is_not_understood() {
     assert_eq!(text(&json(), &nested(MAX_DEPTH)), None);
 
     let query = format!("pw={}", "7".repeat(MAX_VALUE - 2));
-    let redactor = dropping();
-    let of = |value: &str| written(0, |out| redactor.apply(value.as_bytes(), out));
-    assert_eq!(of(&query[..MAX_VALUE]).unwrap(), b"pw=REDACTED");
-    assert_eq!(of(&query), None);
+    assert_gives(&dropping(), &[(&query[..MAX_VALUE], "pw=REDACTED")]);
+    assert!(text(&dropping(), &query).is_none());
 
     let filter = HeaderFilter::dropping(&[]);
     let of = |count| {
-        written(count, |out| {
-            filter.apply([(&b"a"[..], &b"1"[..])].into_iter().cycle().take(count), out)
+        stored(count, |allocate| {
+            filter.apply([(&b"a"[..], &b"1"[..])].into_iter().cycle().take(count), allocate)
         })
     };
     assert!(of(MAX_HEADERS).is_some() && of(MAX_HEADERS + 1).is_none());

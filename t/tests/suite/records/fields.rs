@@ -1,7 +1,9 @@
 //! `extends=`, the types and options for upstream lists, and optional headers.
 
+use std::collections::BTreeSet;
+
 use ngx_kafka_tests::http;
-use ngx_kafka_tests::{free_port, require_kafka};
+use ngx_kafka_tests::{Setup, free_port, require_kafka};
 use serde_json::json;
 
 use super::{SPAN_ID, TRACE_ID, TRACEPARENT, parsed};
@@ -75,4 +77,31 @@ fn an_optional_header_is_left_out_when_it_is_empty() {
     let headers: Vec<_> = scene.finish().into_iter().map(|record| record.headers).collect();
     let all = format!("trace={TRACE_ID},always=1,span={SPAN_ID}");
     assert_eq!(headers, [&all, "always=", "always=2", "always=2,line=1", "always=2"]);
+}
+
+#[test]
+fn a_request_has_one_id_whoever_asks_first_and_no_other_has_it() {
+    require_kafka!();
+    let http = "kafka_format id_first $request_id; kafka_format mapped $mapped;
+        map '' $mapped { default $request_id; } log_format id $request_id;
+        server { listen 127.0.0.1:@PORT@ reuseport;
+            kafka_topic @TOPIC@ format=id_first partition=0;
+            kafka_topic @TOPIC@ format=mapped partition=1;
+            location / { return 204; } location /early { access_log access.log id; return 204; } }";
+    let mut scene = Scene::start_with(2, "", http, |http| Setup::new(http).workers(2));
+    for round in 0..300 {
+        scene.nginx.get(if round % 10 == 0 { "/early" } else { "/" });
+    }
+    let records = scene.finish();
+    let [ours, mapped] =
+        [&records[..300], &records[300..]].map(|it| BTreeSet::from_iter(texts(it)));
+    assert!(ours.len() == 300 && ours == mapped);
+    let log = scene.nginx.folder().text("access.log");
+    assert_eq!(log.lines().filter(|id| ours.contains(id)).count(), 30);
+    assert!(ours.iter().all(|id| id.len() == 32));
+    // Chance leaves out a digit at some place once in 500,000 runs, and two far more rarely.
+    for place in 0..32 {
+        let digits = BTreeSet::from_iter(ours.iter().map(|id| id.as_bytes()[place]));
+        assert!(digits.len() >= 15 && digits.iter().all(|it| b"0123456789abcdef".contains(it)));
+    }
 }

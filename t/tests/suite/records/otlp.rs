@@ -122,6 +122,9 @@ fn each_type_gives_the_value_that_it_has_in_json() {
         fields.push(format!("joined{index} $http_absent$kafka_body {field_type};"));
         fields.push(format!("constant{index} '1, 2' {field_type};"));
     }
+    // After so long a key, a length takes more than a byte.
+    fields.extend((108..130).map(|len| format!("{} $server_port$http_absent;", "s".repeat(len))));
+    fields.extend((108..130).map(|len| format!("{} $request_length number;", "n".repeat(len))));
     let each = |part: &str| fields.iter().map(|it| format!("{part} {it}")).collect::<String>();
     let http = format!(
         "kafka_json j {{ {} }} kafka_otlp o {{ {} {} body $kafka_body json; }}
@@ -141,7 +144,7 @@ fn each_type_gives_the_value_that_it_has_in_json() {
         br#" { "a" : [ 1 , -2.5 , null , true , [ ] , { "\u00e9\ud83d\ude00" : "\n\u0000" } ] } "#
             .into(),
     );
-    bodies.extend([127, 128, 8192, 8193, 16_384].map(|len| vec![b'x'; len]));
+    bodies.extend((100..130).chain([16_384]).map(|len| vec![b'x'; len]));
     bodies.extend((0..200).map(|_| [b"x", &awkward_bytes(&mut rng, 300)[..]].concat()));
     // The parser gives each name once, which the decoder insists on.
     let unique = |text: String| serde_json::from_str::<Value>(&text).unwrap().to_string().into();
