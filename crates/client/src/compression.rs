@@ -129,15 +129,15 @@ impl Compressor {
         })
     }
 
-    /// Begins a stream of `len` bytes, abandoning any that is unfinished.
-    pub fn start(&mut self, len: usize, out: &mut Buffer) -> Option<()> {
+    /// Begins a stream, of `len` bytes if that is known, abandoning any that is unfinished.
+    pub fn start(&mut self, len: Option<usize>, out: &mut Buffer) -> Option<()> {
         match self {
             Self::Gzip(stream) => stream.reset(),
             Self::Snappy(..) => out.put(SNAPPY_HEADER),
             Self::Lz4(..) => out.put(LZ4_HEADER),
             Self::Zstd(context) => {
                 context.reset(ResetDirective::SessionOnly).ok()?;
-                context.set_pledged_src_size(Some(len as u64)).ok()?;
+                context.set_pledged_src_size(len.map(|len| len as u64)).ok()?;
             }
         }
         Some(())

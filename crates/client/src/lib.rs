@@ -25,9 +25,9 @@ pub use consumer::Consumer;
 pub use network::{Action, Address, Breakdown, ConnectionId, Fault};
 pub use partitioner::Partitioner;
 pub use producer::{
-    Admission, Delivery, ExportLimits, ExportScope, Failure, Fate, Flow, ImportSource,
-    MAX_TOPIC_LEN, Offer, Outcome, Placement, Producer, Receipt, Returned, Sender, Topic, TopicId,
-    check_topic_name, check_variable_name,
+    Admission, BatchAdmission, CopyLease, Delivery, ExportLimits, ExportScope, Failure, Fate, Flow,
+    ImportSource, LeaseEnd, MAX_TOPIC_LEN, Offer, Outcome, Placement, Producer, Receipt, Release,
+    Returned, Sender, Topic, TopicId, UnnotedBatch, check_topic_name, check_variable_name,
 };
 pub use report::{Cause, DURATION_BOUNDS, ErrorKind, Level, Notice, Reason, Stats};
 pub use sasl::{Credential, Hash, Sasl, SaslMechanism, Secret};

@@ -15,7 +15,7 @@ pub fn allocate(
 ) -> io::Result<Ring> {
     let map = |size| match handle {
         Some(handle) if settings.role != Role::LuaClient => {
-            let ring = Ring::new(handle.share_ring(size)?)?;
+            let ring = Ring::shared(handle.share_ring(size)?)?;
             // The worker that replaces this one will have to map this ring beside its own.
             Memory::check_address_space(size)?;
             Ok(ring)

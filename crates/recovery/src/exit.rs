@@ -24,10 +24,9 @@ pub enum Stage {
     Serving,
     /// A graceful exit has begun. Nothing lingers, and no more is replayed.
     Draining,
-    /// The worker may soon be killed, so everything goes to disk, and batches under way as copies.
+    /// The worker may soon be killed, so everything goes to disk, and batches in flight as copies.
     Securing,
-    /// `drain_timeout` or `worker_shutdown_timeout` has passed. The rest of what is being replayed
-    /// goes to disk too, and only clients keep the worker.
+    /// `drain_timeout` or `worker_shutdown_timeout` has passed. Only clients keep the worker.
     OutOfTime,
     /// The event loop has ended. Sending goes on briefly, and spooling for as long as is allowed.
     Stopping,

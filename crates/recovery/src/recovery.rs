@@ -152,10 +152,11 @@ impl Recovery {
         if let Some(adoption) = &self.adoption {
             adoption.borrow_mut().start_over();
         }
-        if let Some(spooler) = &self.spooler {
-            spooler.borrow_mut().start_over();
+        if let (Some(spooler), Some(handle)) = (&self.spooler, &self.handle) {
+            spooler.borrow_mut().start_over(handle);
         }
-        producer.rebuild(self.host.seed().unwrap_or(now.into()), now);
+        let provisional_from = self.handle.as_ref().and_then(|it| it.slot.provisional_from());
+        producer.rebuild(provisional_from, self.host.seed().unwrap_or(now.into()), now);
         match &self.handle {
             Some(handle) => handle.recount(producer),
             None => {
@@ -194,7 +195,7 @@ impl Recovery {
         self.exit.drain_deadline(now).filter(|_| !self.is_idle(producer))
     }
 
-    /// Whether the worker could exit without leaving records in memory, or duplicating any.
+    /// Whether the worker could exit without leaving records in memory, or a batch unanswered.
     pub fn is_idle(&self, producer: &Producer) -> bool {
         producer.is_drained()
             && self.adoption.as_ref().is_none_or(|it| !it.borrow().holds_records())

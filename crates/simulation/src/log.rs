@@ -18,10 +18,14 @@ pub struct Log {
     spoiled: BTreeMap<(i64, i16), i16>,
     /// Someone else has used the producer ids up to this, with every sequence.
     pub taken_ids: i64,
+    /// These records were acknowledged as a repeat of others, and not written.
+    pub discarded: Vec<u64>,
 }
 
 struct Producer {
     epoch: i16,
+    /// This is the newest timestamp in its last batch.
+    timestamp: i64,
     /// It holds the first sequence, count and offset of the latest batches.
     batches: VecDeque<(i32, usize, i64)>,
 }
@@ -41,12 +45,15 @@ impl Log {
         let Record { producer_id, producer_epoch: epoch, sequence, .. } = batch[0];
         let offset = self.records.len() as i64;
         if (1..=self.taken_ids).contains(&producer_id) {
+            self.discarded.extend(batch.iter().map(number));
             return Ok(Appended::Duplicate(0));
         } else if producer_id >= 0 {
             let known = self.producers.get(&producer_id);
             let mut recent =
                 known.filter(|it| it.epoch == epoch).into_iter().flat_map(|it| &it.batches);
             if let Some(same) = recent.find(|it| (it.0, it.1) == (sequence, batch.len())) {
+                let written = &self.records[same.2 as usize..][..same.1];
+                self.discarded.extend(batch.iter().map(number).filter(|it| !written.contains(it)));
                 return Ok(Appended::Duplicate(same.2));
             }
             if let Some(&code) = self.spoiled.get(&(producer_id, epoch)) {
@@ -62,13 +69,15 @@ impl Log {
                     return Err(OUT_OF_ORDER);
                 }
             }
-            let producer = self
-                .producers
-                .entry(producer_id)
-                .or_insert(Producer { epoch, batches: VecDeque::new() });
+            let producer = self.producers.entry(producer_id).or_insert(Producer {
+                epoch,
+                timestamp: 0,
+                batches: VecDeque::new(),
+            });
             if std::mem::replace(&mut producer.epoch, epoch) != epoch {
                 producer.batches.clear();
             }
+            producer.timestamp = batch.iter().map(|record| record.timestamp).max().unwrap();
             producer.batches.push_back((sequence, batch.len(), offset));
             producer.batches.drain(..producer.batches.len().saturating_sub(WINDOW));
         }
@@ -89,6 +98,11 @@ impl Log {
         for (id, producer) in std::mem::take(&mut self.producers) {
             self.spoiled.insert((id, producer.epoch), code);
         }
+    }
+
+    /// It forgets, without a word, the producers whose last batch has no later timestamp.
+    pub fn expire_producers(&mut self, timestamp: i64) {
+        self.producers.retain(|_, producer| producer.timestamp > timestamp);
     }
 
     /// A snapshot keeps only each producer's last batch.

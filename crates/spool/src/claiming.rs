@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use super::format::Name;
-use super::{Disk, Found, MAX_REPORTED, NotASegment, Segment, SegmentReader, Spool, Stamp};
+use super::name::Name;
+use super::{Disk, Found, MAX_REPORTED, NotASegment, Predecessor, Segment, SegmentReader, Spool};
 
 impl<D: Disk> Spool<D> {
     pub(super) fn survey(
         &mut self,
-        claim: Option<(u64, Stamp)>,
+        claim: Option<Predecessor>,
         reserved: Option<&[u64]>,
     ) -> io::Result<()> {
         let mut files = self.list()?;
@@ -19,7 +19,7 @@ impl<D: Disk> Spool<D> {
         {
             self.open_segment(id)?;
         }
-        if let Some((token, stamp)) = claim {
+        if let Some(Predecessor { token, stamp, .. }) = claim {
             let mut found = Found::default();
             let is_whole = self.claim(token, false, &mut found);
             // What has been taken must be counted, even when the rest has to wait.
@@ -42,7 +42,7 @@ impl<D: Disk> Spool<D> {
     }
 
     /// Returns the files that may be ours, by token.
-    fn list(&mut self) -> io::Result<BTreeMap<u64, Vec<Name>>> {
+    pub(super) fn list(&mut self) -> io::Result<BTreeMap<u64, Vec<Name>>> {
         let mut files = BTreeMap::<_, Vec<_>>::new();
         for text in self.disk.list()? {
             match Name::parse(&text) {
@@ -75,7 +75,7 @@ impl<D: Disk> Spool<D> {
         if name.is_draft {
             return self.disk.remove(&name.text());
         }
-        let reader = match self.inspect(name) {
+        let reader = match self.read_segment(name) {
             Ok(Ok(reader)) => reader,
             Ok(Err(why)) => {
                 self.leave_alone(name.text(), &why.to_string());
@@ -96,7 +96,8 @@ impl<D: Disk> Spool<D> {
             len: reader.len,
             total: reader.index.total,
             records: entries().map(|entry| entry.records).sum(),
-            bytes: entries().map(|entry| entry.len()).sum(),
+            is_version_1: !reader.version.is_current(),
+            is_damaged: reader.damage().is_some(),
             oldest: entries().map(|entry| entry.oldest).min().unwrap_or(0),
             ..Segment::default()
         };
@@ -120,7 +121,10 @@ impl<D: Disk> Spool<D> {
         Ok(())
     }
 
-    fn inspect(&self, name: Name) -> io::Result<Result<SegmentReader<D::File>, NotASegment>> {
+    pub(super) fn read_segment(
+        &self,
+        name: Name,
+    ) -> io::Result<Result<SegmentReader<D::File>, NotASegment>> {
         let text = name.text();
         Ok(match SegmentReader::open(&text, self.disk.open(&text)?)? {
             // Someone has copied a file that we own already.

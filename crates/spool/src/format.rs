@@ -1,195 +1,276 @@
-//! Version 1 of the spool's files, as `docs/spool-format.md` describes them.
+//! The bytes of the spool's files, as `docs/spool-format.md` describes them. This writes version 2,
+//! and reads versions 1 and 2.
 //!
-//! Released files must open for ever: a change needs a new version, and this reader must stay.
+//! Released files must open for ever: a change needs a new version, and these readers must stay.
 
 use std::io;
+use std::ops::Range;
 
-use ngx_kafka_store::{Destination, Run, StoredRecord};
+use ngx_kafka_store::{BatchId, Destination, History, Run, take};
 
-use super::{File, MAX_TOKEN};
+use super::File;
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const FILE_MAGIC: &[u8; 8] = b"NGXKSPL\n";
-const RUN_MAGIC: &[u8; 4] = b"\xffRUN";
-const FINISHED: &[u8; 4] = b"DONE";
+/// Each block says its version, so a file whose header is damaged can still be read.
+const MAGIC_1: &[u8; 4] = b"\xffRUN";
+const MAGIC_2: &[u8; 4] = b"\xffBLK";
 
 pub const FILE_HEADER: u64 = 32;
-/// The size of a run's header, up to the topic.
-const RUN_HEADER: usize = 41;
-const TRAILER: usize = 8;
-const _: () = assert!(FILE_HEADER as usize + RUN_HEADER + TRAILER == Run::FRAMING);
+/// A block's header is at most this long, without its topic.
+const BLOCK_HEADER: usize = 56 + BatchId::LEN;
+pub const MAX_BLOCK_HEADER: usize = BLOCK_HEADER + 255;
+pub const TRAILER: usize = 8;
+const _: () = assert!(FILE_HEADER as usize + BLOCK_HEADER + TRAILER == Run::FRAMING);
 const NO_PARTITION: u32 = u32::MAX;
 /// A body may be somewhat larger than the largest record.
 const MAX_BODY: usize = 128 * 1024 * 1024;
-const SEARCH_STEP: usize = 64 * 1024;
+/// No byte of lz4 stands for more.
+const MAX_RATIO: usize = 255;
 
-/// A run as its header describes it.
-pub struct Entry {
-    /// Its offset in the file.
-    pub at: u64,
-    pub destination: Destination,
-    pub records: usize,
-    pub oldest: i64,
-    body_len: usize,
-    body_checksum: u32,
-    /// How many records the file has before it.
-    before: u32,
-    is_finished: bool,
-}
-
-#[derive(Default)]
-pub struct Index {
-    /// The runs that are not finished.
-    pub entries: Vec<Entry>,
-    /// The records of all runs, finished or not.
-    pub total: u32,
-    /// Where something other than a run first stands.
-    pub damage: Option<u64>,
-    /// How many records stood in such places, as far as can be told.
-    pub missing: usize,
-}
-
-pub enum Kind {
-    Current,
+pub enum Version {
+    Known(u32),
     Newer(u32),
     /// The file is foreign, or its header is damaged.
     Unknown,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub struct Name {
-    /// It starts with the time, and is hard to guess: checksums depend on it, so a record that holds
-    /// a likeness of a run is not taken for one.
-    pub id: u128,
-    pub token: u64,
-    /// A draft is being written, and is worth nothing until it is renamed.
-    pub is_draft: bool,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Run = 0,
+    /// A note that some of the file's records are about to be sent as one batch.
+    Sending = 1,
+    /// A note that some of the file's records are done with.
+    Settled = 2,
 }
 
-/// Appends the run to `out`, which will be written at `start` after `before` records.
-pub fn write_run(run: &Run, id: u128, start: u64, before: u32, out: &mut Vec<u8>) {
-    let Destination { topic, partition } = &run.destination;
-    let numbers = [
-        crc32fast::hash(&run.body),
-        run.body.len() as u32,
-        run.records as u32,
-        before,
-        partition.unwrap_or(NO_PARTITION),
-    ];
-    let numbers = numbers.map(u32::to_le_bytes);
-    let fields =
-        [numbers.as_flattened(), &run.oldest.to_le_bytes(), &[topic.len() as u8], topic].concat();
-    let sum = checksum(id, start + out.len() as u64, &fields);
-    for part in [&RUN_MAGIC[..], &[0; 4], &sum, &fields, &run.body] {
-        out.extend_from_slice(part);
-    }
-    let total = before.wrapping_add(run.records as u32).to_le_bytes();
-    let sum = checksum(id, start + out.len() as u64, &total);
-    out.extend([total, sum].as_flattened());
+/// What is written over a run's header where no note can be added to its file.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mark {
+    /// Any of its records may have been sent.
+    Used,
+    Done,
 }
 
-impl Entry {
-    pub(crate) fn len(&self) -> u64 {
-        self.body_at() - self.at + (self.body_len + TRAILER) as u64
+/// The write that a run was part of, by which an adopter finds out whether that has happened.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct WritePart {
+    pub id: u64,
+    pub is_last: bool,
+}
+
+/// A run or a note, as its header describes it.
+#[derive(Clone)]
+pub struct Block {
+    /// This is its offset in the file.
+    pub at: u64,
+    pub kind: Kind,
+    pub mark: Option<Mark>,
+    /// These are the places of its records among all of the file's. A note has none of its own.
+    pub ordinals: Range<u32>,
+    pub destination: Destination,
+    pub history: History,
+    pub oldest: i64,
+    pub write: WritePart,
+    pub plain_len: usize,
+    body_at: u64,
+    body_len: usize,
+    body_checksum: u32,
+}
+
+/// Bytes that will be added to a file.
+pub struct Appendix {
+    id: u128,
+    start: u64,
+    /// This counts the file's records, with those that are added here.
+    pub total: u32,
+    pub bytes: Vec<u8>,
+}
+
+impl Appendix {
+    /// The file has `len` bytes and `total` records. One that has no bytes gets its header.
+    pub fn new(id: u128, len: u64, total: u32) -> Self {
+        let bytes = if len == 0 { file_header(id) } else { Vec::new() };
+        Self { id, start: len, total, bytes }
     }
 
-    /// Returns `None` if its body is damaged. Otherwise that holds exactly its records.
-    pub(crate) fn load(&self, file: &impl File) -> io::Result<Option<Run>> {
-        let body = file.read(self.body_at(), self.body_len)?;
-        let mut rest = &body[..];
-        let is_sound = crc32fast::hash(&body) == self.body_checksum
-            && (0..self.records).all(|_| StoredRecord::read(b"", &mut rest).is_some())
-            && rest.is_empty();
-        let Self { records, oldest, .. } = *self;
-        Ok(is_sound.then(|| Run { destination: self.destination.clone(), records, oldest, body }))
+    pub fn add_run(&mut self, run: &Run, write: WritePart) {
+        self.add(Kind::Run, run, write);
     }
 
-    fn body_at(&self) -> u64 {
-        self.at + (RUN_HEADER + self.destination.topic.len()) as u64
+    /// `ordinals` are sorted, and do not overlap.
+    pub fn add_note<'a>(
+        &mut self,
+        kind: Kind,
+        partition: Option<u32>,
+        history: History,
+        ordinals: impl Iterator<Item = &'a Range<u32>>,
+    ) {
+        let mut note = Run::new(Destination { topic: Vec::new(), partition });
+        let mut end = 0;
+        for range in ordinals {
+            let numbers = [range.start - end, range.end - range.start].map(u32::to_le_bytes);
+            note.body.extend_from_slice(numbers.as_flattened());
+            end = range.end;
+        }
+        self.add(kind, &Run { history, oldest: 0, ..note }, WritePart::default());
     }
 
-    fn parse(id: u128, at: u64, bytes: &[u8]) -> Option<Self> {
-        let input = &mut bytes.strip_prefix(RUN_MAGIC)?;
-        let state: [u8; 4] = take(input)?;
+    fn add(&mut self, kind: Kind, run: &Run, write: WritePart) {
+        let compressed = lz4::block::compress(&run.body, None, false).ok();
+        let body = compressed.as_ref().filter(|it| it.len() < run.body.len()).unwrap_or(&run.body);
+        let Destination { topic, partition } = &run.destination;
+        let numbers = [
+            crc32fast::hash(body),
+            body.len() as u32,
+            run.records as u32,
+            self.total,
+            partition.unwrap_or(NO_PARTITION),
+        ];
+        let mut fields = numbers.map(u32::to_le_bytes).concat();
+        fields.extend(run.oldest.to_le_bytes());
+        fields.extend((run.body.len() as u32).to_le_bytes());
+        fields.extend(write.id.to_le_bytes());
+        fields.extend([u8::from(write.is_last), kind as u8]);
+        match run.history {
+            History::Unsent => fields.push(0),
+            History::MaybeWritten => fields.push(1),
+            History::Numbered(id) => fields.extend([2].into_iter().chain(id.to_bytes())),
+        }
+        fields.push(topic.len() as u8);
+        fields.extend(topic);
+
+        let sum = self.checksum_here(&fields);
+        for part in [&MAGIC_2[..], &[0; 4], &sum, &fields, body] {
+            self.bytes.extend_from_slice(part);
+        }
+        self.total += run.records as u32;
+        let total = self.total.to_le_bytes();
+        let sum = self.checksum_here(&total);
+        self.bytes.extend([total, sum].as_flattened());
+    }
+
+    fn checksum_here(&self, fields: &[u8]) -> [u8; 4] {
+        checksum(self.id, self.start + self.bytes.len() as u64, fields)
+    }
+}
+
+impl Block {
+    /// `bytes` are those of the file `id` from `at` on.
+    pub fn parse(id: u128, at: u64, bytes: &[u8]) -> Option<Self> {
+        let input = &mut &bytes[..];
+        let magic = take(input).filter(|magic| magic == MAGIC_1 || magic == MAGIC_2)?;
+        let mark = take(input)?;
         let sum: [u8; 4] = take(input)?;
         let fields = *input;
         let mut number = || take(input).map(u32::from_le_bytes);
         let body_checksum = number()?;
         let body_len = number()? as usize;
-        let records = number()? as usize;
+        let records = number()?;
         let before = number()?;
         let partition = Some(number()?).filter(|&index| index != NO_PARTITION);
-        let oldest = i64::from_le_bytes(take(input)?);
-        let [topic_len] = take(input)?;
-        let destination =
-            Destination { topic: input.split_off(..topic_len.into())?.into(), partition };
-        let is_sound = sum == checksum(id, at, &fields[..fields.len() - input.len()])
-            && (1..=body_len).contains(&records)
-            && body_len <= MAX_BODY;
-        let is_finished = state == *FINISHED;
-        is_sound.then_some(Self {
+        let mut block = Self {
             at,
-            destination,
-            records,
-            oldest,
+            kind: Kind::Run,
+            mark: [Mark::Used, Mark::Done].into_iter().find(|it| *it.bytes() == mark),
+            ordinals: before..before.checked_add(records)?,
+            destination: Destination { topic: Vec::new(), partition },
+            history: History::Unsent,
+            oldest: i64::from_le_bytes(take(input)?),
+            write: WritePart::default(),
+            plain_len: body_len,
+            body_at: 0,
             body_len,
             body_checksum,
-            before,
-            is_finished,
+        };
+        if magic == *MAGIC_2 {
+            block.parse_version_2(input)?;
+        }
+        let [topic_len] = take(input)?;
+        block.destination.topic = input.split_off(..topic_len.into())?.into();
+        block.body_at = at + (bytes.len() - input.len()) as u64;
+        let is_sound = sum == checksum(id, at, &fields[..fields.len() - input.len()])
+            && (body_len..=MAX_BODY.min(MAX_RATIO * body_len)).contains(&block.plain_len)
+            && (block.kind == Kind::Run) == (records > 0)
+            && records as usize <= block.plain_len;
+        is_sound.then_some(block)
+    }
+
+    /// Returns the offset of what follows it.
+    pub fn end(&self) -> u64 {
+        self.body_at + (self.body_len + TRAILER) as u64
+    }
+
+    /// Returns `None` if the body is damaged.
+    pub fn read_body(&self, file: &impl File) -> io::Result<Option<Vec<u8>>> {
+        let body = file.read(self.body_at, self.body_len)?;
+        let body = Some(body).filter(|body| crc32fast::hash(body) == self.body_checksum);
+        if self.plain_len == self.body_len {
+            return Ok(body);
+        }
+        let decompress = |body: Vec<u8>| lz4::block::decompress(&body, Some(self.plain_len as i32));
+        Ok(body.and_then(|body| decompress(body).ok()))
+    }
+
+    /// Returns the records that a note is about, or `None` if it is damaged.
+    pub fn read_note(&self, file: &impl File) -> io::Result<Option<Vec<Range<u32>>>> {
+        let Some(body) = self.read_body(file)? else { return Ok(None) };
+        let mut end = 0_u32;
+        let ranges = body.as_chunks().0.as_chunks().0.iter().map(|pair| {
+            let [gap, len] = pair.map(u32::from_le_bytes);
+            let start = end.checked_add(gap)?;
+            end = start.checked_add(len)?;
+            (len > 0).then_some(start..end)
+        });
+        Ok(ranges.collect())
+    }
+
+    pub fn write_mark(&self, file: &impl File, mark: Mark) -> io::Result<()> {
+        file.write(self.at + MAGIC_2.len() as u64, mark.bytes())
+    }
+
+    fn parse_version_2(&mut self, input: &mut &[u8]) -> Option<()> {
+        self.plain_len = u32::from_le_bytes(take(input)?) as usize;
+        let id = u64::from_le_bytes(take(input)?);
+        let [is_last, kind, history] = take(input)?;
+        self.write = WritePart { id, is_last: is_last != 0 };
+        self.kind = *[Kind::Run, Kind::Sending, Kind::Settled].get(usize::from(kind))?;
+        self.history = match history {
+            0 => History::Unsent,
+            1 => History::MaybeWritten,
+            2 => History::Numbered(BatchId::read(input)?),
+            _ => return None,
+        };
+        Some(())
+    }
+}
+
+impl Mark {
+    fn bytes(self) -> &'static [u8; 4] {
+        match self {
+            Self::Used => b"USED",
+            Self::Done => b"DONE",
+        }
+    }
+}
+
+impl Version {
+    /// Every version starts with the magic and its number, and has their checksum in the same place.
+    pub fn of(file: &impl File) -> io::Result<Self> {
+        let header = file.read(0, FILE_HEADER as usize)?;
+        let fields = header
+            .split_last_chunk()
+            .filter(|(fields, sum)| crc32fast::hash(fields).to_le_bytes() == **sum);
+        let version = fields.and_then(|(fields, _)| take(&mut fields.strip_prefix(FILE_MAGIC)?));
+        Ok(match version.map(u32::from_le_bytes) {
+            Some(version @ 1..=VERSION) => Self::Known(version),
+            Some(version) if version > VERSION => Self::Newer(version),
+            _ => Self::Unknown,
         })
     }
-}
 
-impl Index {
-    /// Reads the headers of the runs in the first `len` bytes, and finds its way past damage.
-    pub fn read(file: &impl File, id: u128, len: u64) -> io::Result<Self> {
-        let mut index = Self::default();
-        let mut at = FILE_HEADER;
-        while at < len {
-            let Some(entry) = entry_at(file, id, at)? else {
-                index.damage.get_or_insert(at);
-                at = search(file, id, at + 1, len)?;
-                if at >= len {
-                    index.note_total(final_total(file, id, len)?.unwrap_or(index.total));
-                }
-                continue;
-            };
-            index.note_total(entry.before);
-            index.total = entry.before.wrapping_add(entry.records as u32);
-            at += entry.len();
-            if at > len + TRAILER as u64 {
-                index.damage.get_or_insert(entry.at);
-                index.missing += if entry.is_finished { 0 } else { entry.records };
-            } else if !entry.is_finished {
-                index.entries.push(entry);
-            }
-        }
-        Ok(index)
-    }
-
-    fn note_total(&mut self, total: u32) {
-        self.missing += total.saturating_sub(self.total) as usize;
-        self.total = total;
-    }
-}
-
-impl Name {
-    pub fn parse(text: &str) -> Option<Self> {
-        let (id, rest) = text.split_once('.')?;
-        let (token, ending) = rest.split_once('.')?;
-        let id = u128::from_str_radix(id, 16).ok()?;
-        let token = u64::from_str_radix(token, 16).ok()?;
-        let name = Self { id, token, is_draft: ending == "draft" };
-        (name.text() == text && token <= MAX_TOKEN).then_some(name)
-    }
-
-    pub fn text(&self) -> String {
-        format!(
-            "{:032x}.{:016x}.{}",
-            self.id,
-            self.token,
-            if self.is_draft { "draft" } else { "spool" }
-        )
+    pub fn is_current(&self) -> bool {
+        matches!(self, Self::Known(VERSION))
     }
 }
 
@@ -198,43 +279,8 @@ pub fn file_header(id: u128) -> Vec<u8> {
     [&fields[..], &crc32fast::hash(&fields).to_le_bytes()].concat()
 }
 
-/// Every version starts with the magic and its number, and has their checksum in the same place.
-pub fn kind(file: &impl File) -> io::Result<Kind> {
-    let header = file.read(0, FILE_HEADER as usize)?;
-    let fields = header
-        .split_last_chunk()
-        .filter(|(fields, sum)| crc32fast::hash(fields).to_le_bytes() == **sum);
-    let version = fields.and_then(|(fields, _)| take(&mut fields.strip_prefix(FILE_MAGIC)?));
-    // Every released version must keep an arm here, or its files count as damaged.
-    Ok(match version.map(u32::from_le_bytes) {
-        Some(VERSION) => Kind::Current,
-        Some(version) if version > VERSION => Kind::Newer(version),
-        _ => Kind::Unknown,
-    })
-}
-
-pub fn mark_finished(file: &impl File, at: u64) -> io::Result<()> {
-    file.write(at + RUN_MAGIC.len() as u64, FINISHED)
-}
-
-fn entry_at(file: &impl File, id: u128, at: u64) -> io::Result<Option<Entry>> {
-    Ok(Entry::parse(id, at, &file.read(at, RUN_HEADER + 255)?))
-}
-
-/// Where the next run starts, or `len`.
-fn search(file: &impl File, id: u128, from: u64, len: u64) -> io::Result<u64> {
-    for start in (from..len).step_by(SEARCH_STEP) {
-        let bytes = file.read(start, SEARCH_STEP + RUN_HEADER + 255)?;
-        let is_run = |&at: &usize| Entry::parse(id, start + at as u64, &bytes[at..]).is_some();
-        if let Some(at) = (0..bytes.len().min(SEARCH_STEP)).find(is_run) {
-            return Ok(start + at as u64);
-        }
-    }
-    Ok(len)
-}
-
-/// What the last run's trailer says, which counts the records of one whose header is damaged.
-fn final_total(file: &impl File, id: u128, len: u64) -> io::Result<Option<u32>> {
+/// Returns what the last trailer says, which counts the records of a run whose header is damaged.
+pub fn final_total(file: &impl File, id: u128, len: u64) -> io::Result<Option<u32>> {
     let at = len - TRAILER as u64;
     let trailer = file.read(at, TRAILER)?;
     let total =
@@ -248,8 +294,4 @@ fn checksum(id: u128, at: u64, fields: &[u8]) -> [u8; 4] {
     hasher.update(&at.to_le_bytes());
     hasher.update(fields);
     hasher.finalize().to_le_bytes()
-}
-
-fn take<const N: usize>(input: &mut &[u8]) -> Option<[u8; N]> {
-    input.split_off(..N)?.try_into().ok()
 }

@@ -1,19 +1,21 @@
-//! Replay: a cursor passes over the files, oldest first, and leases the runs that it meets. Only the
+//! Replay: a cursor passes over the files, oldest first, and leases the records that wait. Only the
 //! file under the cursor is indexed, so memory does not grow with the spool.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::io;
 
-use super::format::{self, Entry, Index};
-use super::{Destination, Disk, File, Lease, Run, Segment, Spool};
+use super::index::Index;
+use super::leases::ranges_of;
+use super::loader::{Loaded, Loader};
+use super::{Destination, Disk, Entry, File, Run, Spool};
 
 /// Destinations that one pass can remember to pass over.
 const MAX_AVOIDED: usize = 10_000;
 
 #[derive(Default)]
 pub(super) struct Cursor {
-    /// The segment, and how much of it has been indexed.
-    position: Option<(u128, u64)>,
+    /// The segment, and how many of its records have been indexed.
+    position: Option<(u128, u32)>,
     ahead: VecDeque<Entry>,
     avoided: BTreeSet<Destination>,
 }
@@ -22,9 +24,15 @@ impl Cursor {
     /// The segment's file has gone or changed. What is left of it waits for the next pass.
     pub fn leave(&mut self, id: u128) {
         if self.position.is_some_and(|(current, _)| current == id) {
-            self.position = Some((id, u64::MAX));
+            self.position = Some((id, u32::MAX));
             self.ahead = VecDeque::new();
         }
+    }
+
+    /// These are passed over until the next pass.
+    pub fn avoid(&mut self, destinations: Vec<Destination>) {
+        let room = MAX_AVOIDED.saturating_sub(self.avoided.len());
+        self.avoided.extend(destinations.into_iter().take(room));
     }
 
     /// A file has turned up that the cursor may have passed.
@@ -35,58 +43,16 @@ impl Cursor {
 }
 
 impl<D: Disk> Spool<D> {
-    /// Returns where the finished runs are.
-    pub(super) fn end_leases(
-        &mut self,
-        finished: Vec<Lease>,
-        returned: Vec<(Lease, Destination)>,
-    ) -> BTreeMap<u128, Vec<u64>> {
-        for (Lease { segment, at, records }, destination) in returned {
-            match self.segments.get_mut(&segment) {
-                Some(segment) => _ = segment.leased.remove(&at),
-                None => self.response.vanished += records,
-            }
-            if self.cursor.avoided.len() < MAX_AVOIDED {
-                self.cursor.avoided.insert(destination);
-            }
-        }
-        for Lease { segment, at, .. } in finished {
-            self.segments.entry(segment).and_modify(|segment| segment.unmarked.push(at));
-        }
-        let segments = self
-            .segments
-            .iter()
-            .filter(|(_, segment)| !segment.unmarked.is_empty() || segment.records == 0);
-        segments.map(|(&id, segment)| (id, segment.unmarked.clone())).collect()
-    }
-
     pub(super) fn recall_leases(&mut self) {
-        for Segment { leased, unmarked, .. } in self.segments.values_mut() {
-            *leased = unmarked.iter().filter_map(|at| leased.remove_entry(at)).collect();
-        }
+        self.leases.clear();
+        self.segments.values_mut().for_each(|segment| segment.leased.clear());
         self.cursor = Cursor::default();
     }
 
-    /// Until this succeeds the runs stay leased, so that they are not replayed again.
-    pub(super) fn mark_finished(&mut self, id: u128, positions: &[u64]) -> io::Result<()> {
-        let Some(file) = self.open_segment(id)? else { return Ok(()) };
-        let Some(segment) = self.segments.get_mut(&id) else { return Ok(()) };
-        let records: usize =
-            positions.iter().filter_map(|at| segment.leased.get(at)).map(|it| it.0).sum();
-        if records == segment.records {
-            self.disk.remove(&self.name(id).text())?;
-            self.forget(id);
-            return self.disk.sync();
-        }
-        positions.iter().try_for_each(|&at| format::mark_finished(&file, at))?;
-        file.sync()?;
-        for (records, bytes) in
-            segment.unmarked.drain(..).filter_map(|at| segment.leased.remove(&at))
-        {
-            segment.records -= records;
-            segment.bytes = segment.bytes.saturating_sub(bytes);
-        }
-        Ok(())
+    /// Returns the number of the first of these records.
+    pub(super) fn lease_out(&mut self, id: u128, ordinals: Vec<u32>) -> u32 {
+        self.segments.entry(id).and_modify(|segment| segment.leased.extend(ranges_of(&ordinals)));
+        self.leases.add(id, ordinals)
     }
 
     /// What cannot be read waits for the next pass, and holds up nothing after it.
@@ -113,34 +79,42 @@ impl<D: Disk> Spool<D> {
         self.cursor.ahead.is_empty() && self.next_position().is_none()
     }
 
-    /// Returns a segment, and from where on it has not been indexed.
-    fn next_position(&self) -> Option<(u128, u64)> {
+    /// Returns a segment, and from which record on it has not been indexed.
+    fn next_position(&self) -> Option<(u128, u32)> {
         let (current, indexed) = self.cursor.position.unwrap_or((0, 0));
-        let mut later = self.segments.range(current..).map(|(&id, segment)| (id, segment.len));
-        later.find_map(|(id, len)| {
-            if id > current { Some((id, 0)) } else { (indexed < len).then_some((id, indexed)) }
+        let mut later = self.segments.range(current..).map(|(&id, segment)| (id, segment.total));
+        later.find_map(|(id, total)| {
+            if id > current { Some((id, 0)) } else { (indexed < total).then_some((id, indexed)) }
         })
     }
 
-    fn advance(&mut self, id: u128, from: u64) -> io::Result<()> {
-        self.cursor.position = Some((id, self.segments[&id].len));
+    fn advance(&mut self, id: u128, from: u32) -> io::Result<()> {
+        self.cursor.position = Some((id, self.segments[&id].total));
         let Some(file) = self.open_segment(id)? else { return Ok(()) };
         let Some(segment) = self.segments.get_mut(&id) else { return Ok(()) };
-        let mut entries = Index::read(&file, id, segment.len.min(file.size()?))?.entries;
-        entries.retain(|entry| !segment.leased.contains_key(&entry.at));
+        let size = file.size()?;
+        let index = Index::read(&file, id, segment.len.min(size))?;
+        let entries = index.entries(&(&segment.leased | &segment.unnoted));
+        segment.is_damaged |= index.damage.is_some() || size < segment.len;
 
-        let leased: usize = segment.leased.values().map(|lease| lease.0).sum();
+        let leased = segment.leased_records();
         let found = leased + entries.iter().map(|entry| entry.records).sum::<usize>();
         let damaged = segment.records.saturating_sub(found);
-        // A run whose mark is damaged is no longer finished.
+        // Records whose note is damaged are no longer settled.
         self.response.surveyed.records += found.saturating_sub(segment.records);
         segment.records = found;
         if leased == 0 {
             segment.oldest = entries.iter().map(|entry| entry.oldest).min().unwrap_or(0);
         }
         // What a stalled destination leaves of a file must not keep all of its space.
-        let is_sparse = from == 0 && segment.bytes < segment.len / 4 && self.open != Some(id);
-        let is_rewritten = leased == 0 && (is_sparse || damaged > 0) && !segment.stays_as_it_is;
+        let is_open = self.open == Some(id);
+        let live_bytes: u64 = entries.iter().map(Entry::bytes).sum();
+        let is_sparse = from == 0 && live_bytes < segment.len / 4 && !is_open;
+        // An adopter must be able to find the runs of the write that the worker has yet to hear of.
+        let is_rewritten = leased == 0
+            && (is_sparse || segment.is_damaged)
+            && !segment.stays_as_it_is
+            && !(is_open && self.response.is_written);
         self.note_damage(id, damaged);
         if is_rewritten {
             if self.rewrite(id, &file, &entries).is_err() {
@@ -149,13 +123,14 @@ impl<D: Disk> Spool<D> {
             self.cursor.position = Some((id, 0));
             return Ok(());
         }
-        self.cursor.ahead = entries.into_iter().filter(|entry| entry.at >= from).collect();
+        self.cursor.ahead = entries.into_iter().filter(|it| it.first_ordinal() >= from).collect();
         Ok(())
     }
 
     /// Returns the weight of what it has read.
     fn lease_from(&mut self, id: u128, wanted: usize) -> io::Result<usize> {
         let Some(file) = self.open_segment(id)? else { return Ok(0) };
+        let mut loader = Loader::default();
         let mut read = 0;
         while read < wanted
             && let Some(entry) = self.cursor.ahead.pop_front()
@@ -163,27 +138,22 @@ impl<D: Disk> Spool<D> {
             if self.cursor.avoided.contains(&entry.destination) {
                 continue;
             }
-            read += Run::weight(entry.len() as usize);
-            let run = match entry.load(&file) {
-                Ok(run) => run,
-                Err(error) => {
-                    self.note_unreadable(self.name(id), &error);
-                    continue;
-                }
-            };
-            let Some(segment) = self.segments.get_mut(&id) else { break };
-            segment.leased.insert(entry.at, (entry.records, entry.len()));
-            match run {
-                Some(run) => self
-                    .response
-                    .leased
-                    .push((Lease { segment: id, at: entry.at, records: entry.records }, run)),
-                None => {
-                    segment.unmarked.push(entry.at);
-                    self.note_damage(id, entry.records);
-                }
+            let loaded = loader.load(&file, &entry);
+            read += Run::weight(loaded.as_ref().map_or(0, |it| it.run.body.len()));
+            match loaded {
+                Ok(loaded) => self.lease_loaded(id, loaded),
+                Err(error) => self.note_unreadable(self.name(id), &error),
             }
         }
         Ok(read)
+    }
+
+    fn lease_loaded(&mut self, id: u128, Loaded { run, ordinals, damaged }: Loaded) {
+        self.note_damage(id, damaged.iter().map(|range| range.len()).sum());
+        self.segments.entry(id).and_modify(|segment| segment.settle(damaged));
+        if run.records > 0 {
+            let first = self.lease_out(id, ordinals);
+            self.response.leased.push((first, run));
+        }
     }
 }

@@ -2,16 +2,24 @@
 //! [`SpoolRequest`] at a time.
 //!
 //! A worker owns the files that have its token in their names. It appends to the newest
-//! (`writing`), leases runs for replay and marks them finished (`leasing`), and takes over the
-//! files of tokens that nobody holds (`claiming`). A [`SegmentReader`] looks into a file without
-//! owning it.
+//! (`writing`), leases records for replay (`leasing`) and notes what becomes of them (`noting`). It
+//! finds out how far a dead worker had come (`inspecting`), and takes over the files of tokens that
+//! nobody holds (`claiming`). A [`SegmentReader`] looks into a file without owning it.
 
 mod claiming;
 mod directory;
 mod disk;
 mod format;
+mod index;
+mod inspecting;
+mod leases;
 mod leasing;
+mod loader;
+mod messages;
+mod name;
+mod noting;
 mod reader;
+mod segment;
 mod writing;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,12 +27,15 @@ use std::io;
 
 pub use directory::Directory;
 pub use disk::{Disk, File, Stamp};
-pub use format::Entry;
-use format::Name;
-pub use ngx_kafka_store::{Destination, Run};
+pub use index::Entry;
+use leases::Leases;
+pub use messages::{Found, Inspection, Predecessor, Sending, SpoolRequest, SpoolResponse};
+pub use name::MAX_TOKEN;
+use name::Name;
+pub use ngx_kafka_store::{Destination, History, Run};
 pub use reader::{NotASegment, SegmentReader};
+use segment::Segment;
 
-pub const MAX_TOKEN: u64 = (1 << 60) - 1;
 /// Files that are not ours, or cannot be read, beyond these are passed over in silence.
 const MAX_REPORTED: usize = 1000;
 
@@ -39,107 +50,13 @@ pub struct Spool<D> {
     /// The segment being appended to.
     open: Option<u128>,
     cursor: leasing::Cursor,
+    leases: Leases,
     /// Files that are not ours, and have been reported.
     strangers: BTreeSet<String>,
     /// Files that have been reported for an error in reading. They are tried again.
     unreadable: BTreeSet<String>,
     /// The response to the request being served.
     response: SpoolResponse,
-}
-
-#[derive(Default)]
-struct Segment {
-    len: u64,
-    /// Records that have been written to it, finished or not.
-    total: u32,
-    /// The records and bytes of the runs that are not finished.
-    records: usize,
-    bytes: u64,
-    oldest: i64,
-    /// The records and bytes of the runs that are out for replay, by position.
-    leased: BTreeMap<u64, (usize, u64)>,
-    /// Those of them that are finished, and not yet marked so on disk.
-    unmarked: Vec<u64>,
-    /// An attempt to rewrite it has failed, as on a full disk, which must not stop its replay.
-    stays_as_it_is: bool,
-}
-
-impl Segment {
-    fn unfinished(&self) -> usize {
-        let unmarked = self.unmarked.iter().filter_map(|at| self.leased.get(at));
-        self.records.saturating_sub(unmarked.map(|(records, _)| records).sum())
-    }
-}
-
-/// A run that is out for replay. It stays on disk until a request names it as finished.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Lease {
-    segment: u128,
-    at: u64,
-    records: usize,
-}
-
-impl Lease {
-    pub fn records(&self) -> usize {
-        self.records
-    }
-}
-
-#[derive(Default)]
-pub struct SpoolRequest {
-    /// Milliseconds since the Unix epoch.
-    pub now: u64,
-    pub write: Vec<Run>,
-    /// So many at the end of `write` are only copies, and are leased from the start.
-    pub copies: usize,
-    pub finished: Vec<Lease>,
-    /// These were not replayed. Their destinations are passed over until the next `rewind`.
-    pub returned: Vec<(Lease, Destination)>,
-    /// The token of a worker that has gone, and the last stamp that it saw.
-    pub claim: Option<(u64, Stamp)>,
-    /// The spool claims every token that is not held, except for these.
-    pub survey: Option<Vec<u64>>,
-    pub rewind: bool,
-    /// The worker has lost track of its leases, so all that are not finished end.
-    pub recall_leases: bool,
-    /// The spool leases runs until they have this much [weight](Run::weight).
-    pub lease_weight: usize,
-}
-
-#[derive(Default)]
-pub struct SpoolResponse {
-    /// The runs to write are on disk, and synced.
-    pub is_written: bool,
-    /// The leases of the request's `copies`, if they were written.
-    pub kept: Vec<Lease>,
-    /// What `claim` found, unless it has to be tried again.
-    pub claimed: Option<Found>,
-    /// What `claim` has not found is nowhere else either.
-    pub is_claim_final: bool,
-    pub surveyed: Found,
-    pub stamp: Stamp,
-    /// Records that were counted before, and have turned out damaged or gone.
-    pub corrupt: usize,
-    pub vanished: usize,
-    pub leased: Vec<(Lease, Run)>,
-    /// Nothing more can be leased without a `rewind`.
-    pub is_exhausted: bool,
-    /// The size of all this worker's files.
-    pub bytes: u64,
-    /// The records of the runs that are not finished.
-    pub records: usize,
-    pub oldest: Option<i64>,
-    /// Something that stopped a part of the request, and may do so again.
-    pub error: Option<io::Error>,
-    /// What has been found wrong with single files. Each is told once.
-    pub remarks: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Found {
-    pub records: usize,
-    /// These stood in places that cannot be read. Some may never have been synced, or been finished.
-    pub missing: usize,
 }
 
 impl<D: Disk> Spool<D> {
@@ -153,6 +70,7 @@ impl<D: Disk> Spool<D> {
             segments: BTreeMap::new(),
             open: None,
             cursor: leasing::Cursor::default(),
+            leases: Leases::default(),
             strangers: BTreeSet::new(),
             unreadable: BTreeSet::new(),
             response: SpoolResponse::default(),
@@ -161,22 +79,25 @@ impl<D: Disk> Spool<D> {
 
     pub fn serve(&mut self, request: SpoolRequest) -> SpoolResponse {
         // Whatever becomes of the rest, these leases have ended.
-        let finishing = self.end_leases(request.finished, request.returned);
+        self.end_leases(&request.settled, &request.returned);
+        self.cursor.avoid(request.avoided);
         if request.recall_leases {
             self.recall_leases();
         }
+        let notes = self.plan_notes(&request.sending);
         let entered = self.enter();
         if self.attempt(entered).is_some() {
             if !request.write.is_empty() {
-                let written = self.write(&request.write, request.now);
+                let written = self.write(&request.write, request.write_id, request.now);
                 self.response.is_written = self.attempt(written).is_some();
-                if self.response.is_written {
-                    self.keep_on_lease(&request.write[request.write.len() - request.copies..]);
-                }
             }
-            for (id, positions) in finishing {
-                let marked = self.mark_finished(id, &positions);
-                self.attempt(marked);
+            for (id, batches) in notes {
+                let noted = self.write_notes(id, &batches);
+                self.attempt(noted);
+            }
+            if let Some(predecessor) = request.inspect {
+                let inspected = self.inspect(predecessor);
+                self.response.inspected = self.attempt(inspected).flatten();
             }
             if request.claim.is_some() || request.survey.is_some() {
                 let surveyed = self.survey(request.claim, request.survey.as_deref());
@@ -190,7 +111,7 @@ impl<D: Disk> Spool<D> {
         self.response.stamp = self.disk.stamp();
         let segments = || self.segments.values();
         self.response.bytes = segments().map(|segment| segment.len).sum();
-        self.response.records = segments().map(Segment::unfinished).sum();
+        self.response.records = segments().map(|segment| segment.records).sum();
         self.response.oldest = segments().filter(|it| it.records > 0).map(|it| it.oldest).min();
         self.response.is_exhausted = self.response.error.is_some() || self.is_exhausted();
         std::mem::take(&mut self.response)
@@ -231,8 +152,7 @@ impl<D: Disk> Spool<D> {
     fn note_vanished(&mut self, id: u128) {
         if let Some(segment) = self.forget(id).filter(|segment| segment.records > 0) {
             // Those that are leased are in memory, and will be delivered from there.
-            self.response.vanished +=
-                segment.records - segment.leased.values().map(|it| it.0).sum::<usize>();
+            self.response.vanished += segment.records.saturating_sub(segment.leased_records());
             self.response
                 .remarks
                 .push(format!("{} has been removed by someone else", self.name(id).text()));

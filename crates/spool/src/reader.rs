@@ -1,16 +1,24 @@
 //! Reads one file of a spool. It takes no lock and changes nothing, and trusts none of the bytes.
 
+use std::cell::RefCell;
 use std::{fmt, io};
 
-use super::format::{self, Entry, Index, Kind, Name};
-use super::{File, Run};
+use rangemap::RangeSet;
 
-/// The runs of a segment that wait to be replayed, as they were when it was opened.
+use super::format::Version;
+use super::index::Index;
+use super::loader::Loader;
+use super::name::Name;
+use super::{Entry, File, Run};
+
+/// The records of a segment that wait to be replayed, as they were when it was opened.
 pub struct SegmentReader<F> {
     pub(crate) file: F,
     pub(crate) len: u64,
     pub(crate) index: Index,
-    has_header: bool,
+    pub(crate) version: Version,
+    entries: Vec<Entry>,
+    loader: RefCell<Loader>,
 }
 
 /// Why a file is not read as a segment.
@@ -28,33 +36,34 @@ impl<F: File> SegmentReader<F> {
         let Some(name) = Name::parse(name).filter(|name| !name.is_draft) else {
             return Ok(Err(NotASegment::Foreign));
         };
-        let kind = format::kind(&file)?;
+        let version = Version::of(&file)?;
         let len = file.size()?;
-        if let Kind::Newer(version) = kind {
+        if let Version::Newer(version) = version {
             return Ok(Err(NotASegment::Newer(version)));
         }
         let index = Index::read(&file, name.id, len)?;
-        let has_header = matches!(kind, Kind::Current);
         // A run's checksum holds only in its own file, so one sound run proves the file a segment.
-        if !has_header && index.total == 0 {
+        if matches!(version, Version::Unknown) && index.total == 0 {
             return Ok(Err(NotASegment::Foreign));
         }
-        Ok(Ok(Self { file, len, index, has_header }))
+        let entries = index.entries(&RangeSet::new());
+        Ok(Ok(Self { file, len, index, version, entries, loader: RefCell::default() }))
     }
 
-    /// Returns the headers of the runs that wait, in the file's order.
+    /// Returns what waits: first the batches that have been sent, and then the runs in the file's order.
     pub fn entries(&self) -> &[Entry] {
-        &self.index.entries
+        &self.entries
     }
 
-    /// Reads a run's records. Returns `None` if they are damaged.
+    /// Reads an entry's records, less those that are damaged. Returns `None` if all of them are.
     pub fn load(&self, entry: &Entry) -> io::Result<Option<Run>> {
-        entry.load(&self.file)
+        let run = self.loader.borrow_mut().load(&self.file, entry)?.run;
+        Ok(Some(run).filter(|run| run.records > 0))
     }
 
     /// Returns the first offset at which a header is damaged or the file is cut short.
     pub fn damage(&self) -> Option<u64> {
-        if self.has_header { self.index.damage } else { Some(0) }
+        if matches!(self.version, Version::Unknown) { Some(0) } else { self.index.damage }
     }
 
     /// Returns how many records stood in such places, as far as can be told.

@@ -1,7 +1,7 @@
 //! Memory that a master makes once and all its workers share, whichever configuration they run.
 //!
 //! One sparse file in memory holds a word for each slot's owner, then a table of slots, each a few
-//! pages of atomic words, and then a region for each slot's ring. A process that owns slots has a
+//! pages of atomic words, and then a region for each slot's ring and its batches. A process that owns slots has a
 //! number, and locks that byte of the file. The kernel lifts the lock when the process dies.
 #![allow(unsafe_code)]
 
@@ -15,7 +15,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::{io, mem, process, slice};
 
 use crate::locks::{self, Kind};
-use crate::{Memory, Ring};
+use crate::ring::BatchTable;
+use crate::{Memory, Ring, RingMemory};
 
 pub type Words = [AtomicU64; Arena::SLOT_WORDS];
 
@@ -25,6 +26,7 @@ const PART_SIZE: usize = PART * size_of::<Words>();
 /// The common slot's words, the owners, and the last number given to a process.
 const HEADER_SIZE: usize = 1024 * 1024;
 const LAST_PROCESS: usize = Arena::SLOT_WORDS + Arena::SLOTS + 1;
+const REGION_SIZE: u64 = (Ring::MAX_SIZE + BatchTable::MAX_SIZE) as u64;
 const FILE_SIZE: u64 = ring_offset(Arena::SLOTS);
 
 /// What stands in a slot's owner word when that is not a process's number.
@@ -232,15 +234,25 @@ impl<'a> Claim<'a> {
         self.words
     }
 
+    pub fn number(&self) -> usize {
+        self.ownership.slot
+    }
+
     /// The slot's ring as it was left. There is only one mapping of it at a time.
-    pub fn memory(&self, len: usize) -> io::Result<Memory> {
+    pub fn memory(&self, len: usize) -> io::Result<RingMemory> {
         if !(Ring::MIN_SIZE..=Ring::MAX_SIZE).contains(&len) {
             return Err(io::ErrorKind::InvalidData.into());
         } else if self.is_mapped() {
             return Err(io::ErrorKind::ResourceBusy.into());
         }
         let offset = ring_offset(self.ownership.slot);
-        Memory::shared(&self.arena.file, offset, len, Some(self.ownership.clone()))
+        let map = |offset, len| {
+            Memory::shared(&self.arena.file, offset, len, Some(self.ownership.clone()))
+        };
+        Ok(RingMemory {
+            records: map(offset, len)?,
+            batches: map(offset + Ring::MAX_SIZE as u64, BatchTable::size_for(len))?,
+        })
     }
 
     /// Nothing is left in the slot, so it will be free when it is let go, and its ring empty.
@@ -280,7 +292,7 @@ impl Drop for Claim<'_> {
         let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
         let start = ring_offset(self.ownership.slot) as _;
         // SAFETY: takes no pointers, and nobody has the region mapped.
-        unsafe { libc::fallocate(self.arena.file.as_raw_fd(), mode, start, Ring::MAX_SIZE as _) };
+        unsafe { libc::fallocate(self.arena.file.as_raw_fd(), mode, start, REGION_SIZE as _) };
     }
 }
 
@@ -293,5 +305,5 @@ impl Drop for Ownership {
 }
 
 const fn ring_offset(slot: usize) -> u64 {
-    (slot as u64 + 1) * Ring::MAX_SIZE as u64
+    (slot as u64 + 1) * REGION_SIZE
 }

@@ -3,6 +3,7 @@
 mod arena;
 mod cache;
 pub mod fail_point;
+mod history;
 pub mod locks;
 mod memory;
 mod record;
@@ -12,13 +13,17 @@ mod stored;
 
 pub use arena::{Arena, Claim, Processes, Words, shared_words};
 pub use cache::copy;
+pub use history::{BatchId, History};
 pub use memory::Memory;
 pub use record::{
     Content, Envelope, NoRoom, Plain, RECORD_OVERHEAD, Record, copy_value, flag, measure,
 };
-pub use ring::{Backlog, Choice, Mark, OrphanRing, QueueId, Ring, StageError, Staged};
+pub use ring::{
+    Backlog, BatchChoice, Choice, Mark, NumberedBatch, OrphanBatch, OrphanRing, PublishedBatch,
+    QueueId, Ring, RingMemory, StageError, Staged, Uncounted, Unfinished,
+};
 pub use run::{Destination, Run};
-pub use stored::StoredRecord;
+pub use stored::{StoredRecord, take};
 
 /// A table with an entry for each waiting record or sender keeps at most about this capacity when empty.
 ///

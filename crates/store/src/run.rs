@@ -1,6 +1,6 @@
 //! Records that leave a ring together, to be stored.
 
-use crate::StoredRecord;
+use crate::{Backlog, History, RECORD_OVERHEAD, StoredRecord};
 
 /// Records for one partition, or for a topic whose partitions were not known.
 #[derive(Clone, Debug, PartialEq)]
@@ -9,6 +9,7 @@ pub struct Run {
     pub records: usize,
     /// When the first of them was queued, in milliseconds since the Unix epoch.
     pub oldest: i64,
+    pub history: History,
     /// Each record stands here as [`StoredRecord::write`] has it.
     pub body: Vec<u8>,
 }
@@ -22,16 +23,34 @@ pub struct Destination {
 
 impl Run {
     /// What a file of the spool needs around a run, apart from its topic.
-    pub const FRAMING: usize = 81;
+    pub const FRAMING: usize = 130;
 
     pub fn new(destination: Destination) -> Self {
-        Self { destination, records: 0, oldest: i64::MAX, body: Vec::new() }
+        Self {
+            destination,
+            records: 0,
+            oldest: i64::MAX,
+            history: History::Unsent,
+            body: Vec::new(),
+        }
     }
 
     pub fn push(&mut self, record: &StoredRecord, queued_at: i64) {
         record.write(&mut self.body);
         self.records += 1;
         self.oldest = self.oldest.min(queued_at);
+    }
+
+    /// Reads the records of the body.
+    pub fn stored(&self) -> impl Iterator<Item = StoredRecord<'_>> {
+        let mut rest = &self.body[..];
+        std::iter::from_fn(move || StoredRecord::read(&self.destination.topic, &mut rest))
+    }
+
+    /// Its records take at most this much of a ring.
+    pub fn size_in_ring(&self) -> Backlog {
+        let each = RECORD_OVERHEAD + self.destination.topic.len() + 3 - StoredRecord::OVERHEAD;
+        Backlog { records: self.records, bytes: self.body.len() + self.records * each }
     }
 
     /// At most this much of a file is taken, with the file's own header.

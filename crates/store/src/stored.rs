@@ -6,6 +6,7 @@ use crate::{Record, flag};
 const HAS_PARTITION: u8 = 1;
 const IS_HASH: u8 = 2;
 const IS_TRUSTED: u8 = 4;
+const IS_AWAITED: u8 = 8;
 
 const NULL: u32 = u32::MAX;
 
@@ -17,6 +18,8 @@ pub struct StoredRecord<'a> {
     /// These stand for [`flag::HASHED`] and [`flag::TRUSTED`].
     pub is_hash: bool,
     pub is_trusted: bool,
+    /// Its sender waited for it. It may go only in an exact repeat of its batch.
+    pub is_awaited: bool,
     pub timestamp: i64,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
@@ -30,6 +33,7 @@ impl<'a> From<Record<'a>> for StoredRecord<'a> {
             partition: record.partition(),
             is_hash: record.has(flag::HASHED),
             is_trusted: record.has(flag::TRUSTED),
+            is_awaited: record.has(flag::AWAITED),
             timestamp: record.timestamp(),
             key: record.key(),
             value: record.value(),
@@ -39,13 +43,17 @@ impl<'a> From<Record<'a>> for StoredRecord<'a> {
 }
 
 impl<'a> StoredRecord<'a> {
+    /// It takes this much beyond its key, value and headers.
+    pub(crate) const OVERHEAD: usize = 23;
+
     /// Writes all but the topic, which its run has. It never takes more than [`Record::size`].
     pub fn write(&self, out: &mut Vec<u8>) {
         let bit = |is_set: bool, bit: u8| u8::from(is_set) * bit;
         out.push(
             bit(self.partition.is_some(), HAS_PARTITION)
                 | bit(self.is_hash, IS_HASH)
-                | bit(self.is_trusted, IS_TRUSTED),
+                | bit(self.is_trusted, IS_TRUSTED)
+                | bit(self.is_awaited, IS_AWAITED),
         );
         out.extend_from_slice(&self.partition.unwrap_or(0).to_le_bytes());
         out.extend_from_slice(&self.timestamp.to_le_bytes());
@@ -72,6 +80,7 @@ impl<'a> StoredRecord<'a> {
             partition: (bits & HAS_PARTITION != 0).then_some(partition),
             is_hash: bits & IS_HASH != 0,
             is_trusted: bits & IS_TRUSTED != 0,
+            is_awaited: bits & IS_AWAITED != 0,
             timestamp,
             key: part()?,
             value: part()?,
@@ -80,6 +89,7 @@ impl<'a> StoredRecord<'a> {
     }
 }
 
-fn take<const N: usize>(input: &mut &[u8]) -> Option<[u8; N]> {
+/// Takes that many bytes from the front of `input`.
+pub fn take<const N: usize>(input: &mut &[u8]) -> Option<[u8; N]> {
     input.split_off(..N)?.try_into().ok()
 }

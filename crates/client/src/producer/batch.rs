@@ -18,6 +18,8 @@ pub(crate) struct Batch {
     /// This is what its records take in the ring.
     pub bytes: usize,
     pub sequence: Option<Sequence>,
+    /// It may have been written already, and so should go exactly as it is.
+    pub is_repeat: bool,
     pub encoded: Encoded,
 }
 
@@ -34,9 +36,9 @@ pub(crate) struct Encoded {
 
 /// Neighbouring records of one queue.
 ///
-/// A partition has one unsettled batch at a time, so a range starts at its queue's oldest record.
-/// Only these methods rely on that, and a debug build checks it by the serials. A queue exists only
-/// in the ring's owner, so another process would have to be told the serials themselves.
+/// A lane has one unsettled batch at a time, so a range starts at its queue's oldest record. Only
+/// these methods rely on that, and a debug build checks it by the serials. Another process finds a
+/// batch's records by the tags that they get when it is published.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct RecordRange {
     queue: QueueId,
@@ -115,8 +117,13 @@ impl RecordRange {
         ring.set_flag(self.queue, self.records, flag)
     }
 
-    /// Marks the records that `is_in_run` picks as belonging to that run of the spool.
-    pub fn mark_leased(self, ring: &mut Ring, run: u32, is_in_run: impl FnMut(Record) -> bool) {
-        ring.mark_leased(self.queue, self.records, run, is_in_run);
+    /// Makes those records leased that `number` gives the spool's number for.
+    pub fn mark_leased(self, ring: &mut Ring, number: impl FnMut(Record) -> Option<u32>) {
+        ring.mark_leased(self.queue, self.records, number);
+    }
+
+    /// Kafka has the records, which are settled next.
+    pub fn mark_delivered(self, ring: &mut Ring) {
+        ring.mark_delivered(self.queue, self.records);
     }
 }

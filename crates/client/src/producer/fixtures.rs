@@ -38,7 +38,7 @@ pub fn queue_of(records: usize) -> (Ring, QueueId) {
 }
 
 pub fn partition(index: u32) -> PartitionId {
-    PartitionId { topic: TopicId::default(), index }
+    PartitionId::live(TopicId::default(), index)
 }
 
 pub fn batch((range, bytes): (RecordRange, usize), sequence: Option<Sequence>) -> Batch {
@@ -48,6 +48,7 @@ pub fn batch((range, bytes): (RecordRange, usize), sequence: Option<Sequence>) -
         range,
         bytes,
         sequence,
+        is_repeat: false,
         encoded: Encoded::default(),
     }
 }

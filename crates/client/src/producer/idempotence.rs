@@ -4,11 +4,15 @@
 //! records. So numbers are never used twice for a partition: whenever one stops counting, the
 //! epoch that it counted under is not handed out again.
 //!
+//! Replayed records have a producer id of their own, so that their sequences can be written to disk
+//! while live batches go on.
+//!
 //! A cluster that was wiped gives out the same ids again, perhaps to someone else. That can only
 //! have happened while a connection was down. So after an interruption, a count begins only under
 //! a newer id, and goes on only once its topic is seen to be the same one.
 
 use super::context::Context;
+use super::ids::Lane;
 use super::purpose::{IdQuery, Purpose};
 use crate::network::{Fault, NodeId};
 use crate::report::{Notices, Outage};
@@ -18,10 +22,10 @@ use crate::{Acks, Backoff, Cause, Config, ErrorKind, IdempotenceMode, Level, Mil
 
 pub(crate) struct Idempotence {
     setting: IdempotenceMode,
-    /// A partition starts with this.
-    current: Option<Sequence>,
-    /// The network had seen so many interruptions when `current` was asked for.
-    interruptions: u64,
+    /// A live lane starts with the first, and a replay's with the second.
+    current: [Option<ProducerId>; 2],
+    /// A replay's lane has had to wait for an id.
+    is_replay_waiting: bool,
     /// It rises when no partition may carry on with its count.
     generation: u32,
     /// The cluster refuses idempotence, so a partition without a count does without one.
@@ -32,6 +36,13 @@ pub(crate) struct Idempotence {
     failing_since: Option<Millis>,
     retry_at: Millis,
     outage: Outage,
+}
+
+#[derive(Clone, Copy)]
+struct ProducerId {
+    start: Sequence,
+    /// The network had seen so many interruptions when it was asked for.
+    interruptions: u64,
 }
 
 /// How a partition's next batch can go.
@@ -74,8 +85,8 @@ impl Idempotence {
             } else {
                 IdempotenceMode::Off
             },
-            current: None,
-            interruptions: 0,
+            current: [None; 2],
+            is_replay_waiting: false,
             generation: 0,
             is_refused: false,
             has_warned: false,
@@ -86,43 +97,56 @@ impl Idempotence {
         }
     }
 
+    pub fn is_off(&self) -> bool {
+        self.setting == IdempotenceMode::Off
+    }
+
     /// `interruptions` are those before the batch's connection was opened.
     pub fn numbers(
         &mut self,
+        lane: Lane,
         sequence_state: &mut Option<SequenceState>,
         interruptions: u64,
     ) -> Numbers {
         sequence_state.take_if(|sequence_state| sequence_state.generation != self.generation);
         if sequence_state.is_none() {
-            self.current.take_if(|_| self.interruptions < interruptions);
+            let current = &mut self.current[usize::from(lane == Lane::REPLAY)];
+            current.take_if(|id| id.interruptions < interruptions);
+            self.is_replay_waiting |= lane == Lane::REPLAY && current.is_none();
             *sequence_state =
-                self.current.map(|next| SequenceState { next, generation: self.generation });
+                current.map(|id| SequenceState { next: id.start, generation: self.generation });
         }
         match sequence_state {
             Some(sequence_state) => Numbers::Given(sequence_state.next),
-            None if self.is_refused || self.setting == IdempotenceMode::Off => Numbers::None,
+            None if self.is_refused || self.is_off() => Numbers::None,
             None => Numbers::Pending,
         }
     }
 
     /// Ends a partition's count. Other partitions carry on under their own epochs.
     pub fn retire(&mut self, ended: Option<SequenceState>) {
-        if let (Some(SequenceState { next, .. }), Some(current)) = (ended, self.current)
-            && (next.producer_id, next.epoch) == (current.producer_id, current.epoch)
-        {
-            let epoch = current.epoch.checked_add(1);
-            self.current = epoch.map(|epoch| Sequence { epoch, ..current });
+        let Some(SequenceState { next, .. }) = ended else { return };
+        for current in &mut self.current {
+            let is_its = |id: &mut ProducerId| id.start == Sequence { first: 0, ..next };
+            if let Some(ProducerId { start, interruptions }) = current.take_if(is_its)
+                && let Some(epoch) = start.epoch.checked_add(1)
+            {
+                *current = Some(ProducerId { start: Sequence { epoch, ..start }, interruptions });
+            }
         }
     }
 
-    /// The broker says that this id is not ours.
+    /// No count begins under this id any more. It is not ours, or someone else may repeat a batch
+    /// under it, which a later epoch would fence.
     pub fn discard(&mut self, producer_id: i64) {
-        self.current.take_if(|current| current.producer_id == producer_id);
+        for current in &mut self.current {
+            current.take_if(|id| id.start.producer_id == producer_id);
+        }
     }
 
     /// The counts that begin from now on do so under a new id.
     pub fn renew(&mut self) {
-        self.current = None;
+        self.current = [None; 2];
     }
 
     /// Ends every partition's count.
@@ -138,8 +162,8 @@ impl Idempotence {
 
     /// Only a delivery shows that the cluster takes numbered batches again.
     pub fn note_delivery(&mut self, sequence: Sequence, notices: &mut Notices) {
-        if self.has_warned && self.current.is_some_and(|it| it.producer_id == sequence.producer_id)
-        {
+        let is_its = |id: &ProducerId| id.start.producer_id == sequence.producer_id;
+        if self.has_warned && self.current.iter().flatten().any(is_its) {
             self.has_warned = false;
             notices.push(Level::Warning, "idempotence is on again".into());
         }
@@ -182,8 +206,11 @@ impl Idempotence {
         } else if error != ErrorCode::NONE {
             return Ok(self.note_refusal(node, error, cx, now));
         }
-        self.current = Some(Sequence { producer_id, epoch, first: 0 });
-        self.interruptions = query.interruptions;
+        let start = Sequence { producer_id, epoch, first: 0 };
+        let is_for_replay = self.current[0].is_some();
+        self.current[usize::from(is_for_replay)] =
+            Some(ProducerId { start, interruptions: query.interruptions });
+        self.is_replay_waiting &= !is_for_replay;
         (self.is_refused, self.failures, self.failing_since) = (false, 0, None);
         self.outage.end("idempotence recovered", &mut cx.notices, now);
         Ok(IdOutcome::Decided)
@@ -207,7 +234,8 @@ impl Idempotence {
     }
 
     fn needs_id(&self) -> bool {
-        self.setting != IdempotenceMode::Off && self.current.is_none()
+        let [live, replay] = self.current.map(|id| id.is_none());
+        !self.is_off() && (live || (replay && self.is_replay_waiting))
     }
 
     fn note_refusal(
@@ -266,7 +294,8 @@ mod tests {
     use super::*;
 
     fn idempotence(epoch: i16) -> Idempotence {
-        let current = Some(Sequence { producer_id: 7, epoch, first: 0 });
+        let start = Sequence { producer_id: 7, epoch, first: 0 };
+        let current = [Some(ProducerId { start, interruptions: 0 }), None];
         Idempotence { current, ..Idempotence::new(&Config::default()) }
     }
 
@@ -274,7 +303,7 @@ mod tests {
         idempotence: &mut Idempotence,
         sequence_state: &mut Option<SequenceState>,
     ) -> Sequence {
-        match idempotence.numbers(sequence_state, 0) {
+        match idempotence.numbers(Lane::LIVE, sequence_state, 0) {
             Numbers::Given(sequence) => sequence,
             other => panic!("{other:?}"),
         }
@@ -284,9 +313,17 @@ mod tests {
     fn after_an_interruption_a_count_goes_on_but_none_begins_under_the_old_id() {
         let (mut idempotence, mut begun) = (idempotence(0), None);
         let first = sequence(&mut idempotence, &mut begun);
-        assert_eq!(idempotence.numbers(&mut begun, 1), Numbers::Given(first));
+        assert_eq!(idempotence.numbers(Lane::LIVE, &mut begun, 1), Numbers::Given(first));
         assert!(!idempotence.needs_id());
-        assert_eq!(idempotence.numbers(&mut None, 1), Numbers::Pending);
+        assert_eq!(idempotence.numbers(Lane::LIVE, &mut None, 1), Numbers::Pending);
+        assert!(idempotence.needs_id());
+    }
+
+    #[test]
+    fn a_replay_never_counts_under_the_live_id() {
+        let mut idempotence = idempotence(0);
+        assert!(!idempotence.needs_id());
+        assert_eq!(idempotence.numbers(Lane::REPLAY, &mut None, 0), Numbers::Pending);
         assert!(idempotence.needs_id());
     }
 

@@ -2,13 +2,47 @@
 
 use std::ops::{Index, IndexMut};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct TopicId(usize);
 
+/// One lane of a partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct PartitionId {
     pub topic: TopicId,
     pub index: u32,
+    pub lane: Lane,
+}
+
+/// A partition's records that go under one producer id, one batch at a time.
+///
+/// Beside the two that have names, each batch that is repeated for someone else has its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Lane(u32);
+
+impl Lane {
+    pub const LIVE: Self = Self(0);
+    /// Its batches wait for the spool's disk, which those of the live lane must never do.
+    pub const REPLAY: Self = Self(1);
+
+    pub fn is_repeat(self) -> bool {
+        self > Self::REPLAY
+    }
+
+    /// Returns the next lane for a repeat.
+    pub fn next(self) -> Self {
+        Self(self.0.wrapping_add(1).max(2))
+    }
+}
+
+impl PartitionId {
+    #[inline]
+    pub fn live(topic: TopicId, index: u32) -> Self {
+        Self { topic, index, lane: Lane::LIVE }
+    }
+
+    pub fn in_lane(self, lane: Lane) -> Self {
+        Self { lane, ..self }
+    }
 }
 
 /// One of a topic's queues.
@@ -20,6 +54,17 @@ pub(crate) enum TopicQueue {
 }
 
 impl TopicQueue {
+    #[inline]
+    pub fn of(topic: TopicId, index: Option<u32>, lane: Lane) -> Self {
+        index.map_or(Self::Unassigned(topic), |index| {
+            Self::Partition(PartitionId { topic, index, lane })
+        })
+    }
+
+    pub fn partition(self) -> Option<PartitionId> {
+        if let Self::Partition(id) = self { Some(id) } else { None }
+    }
+
     pub fn topic(self) -> TopicId {
         match self {
             Self::Unassigned(topic) | Self::Partition(PartitionId { topic, .. }) => topic,

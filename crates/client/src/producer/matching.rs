@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use ngx_kafka_store::Ring;
 
 use super::batch::Batch;
-use super::ids::{PartitionId, TopicId};
+use super::ids::TopicId;
 use crate::report::Excerpt;
 use crate::wire::{Uuid, produce};
 
@@ -39,10 +39,12 @@ impl<'a> Matcher<'a> {
         self.by_id.get_or_insert_with(all).get(&id).copied()
     }
 
-    pub fn take(&mut self, id: PartitionId, ring: &Ring) -> Option<&'a Batch> {
+    /// A request has only one lane of a partition.
+    pub fn take(&mut self, topic: TopicId, index: u32, ring: &Ring) -> Option<&'a Batch> {
+        let key = |batch: &Batch| (batch.partition.topic, batch.partition.index);
         let at = match self.batches.get(self.next) {
-            Some(batch) if batch.partition == id => self.next,
-            _ => self.batches.binary_search_by_key(&id, |batch| batch.partition).ok()?,
+            Some(batch) if key(batch) == (topic, index) => self.next,
+            _ => self.batches.binary_search_by_key(&(topic, index), key).ok()?,
         };
         if std::mem::replace(&mut self.is_answered[at], true) {
             return None;

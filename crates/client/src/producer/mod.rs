@@ -13,6 +13,7 @@
 //! | `partition` | One partition's state machine |
 //! | `encoder` | The request being encoded and compressed |
 //! | `accumulator` | The ring, routing and fairness, and lending records out or taking them in |
+//! | `plan` | Which batches one request has room for |
 //! | `retry_policy` | Limited attempts, and which queues a failure counts against |
 
 mod accumulator;
@@ -28,13 +29,16 @@ mod matching;
 mod metadata;
 mod offer;
 mod partition;
+mod plan;
 mod purpose;
 mod receive;
 mod retry_policy;
 mod scheduler;
 mod send;
 
-use ngx_kafka_store::{Backlog, Content, Envelope, Mark, Ring, Run, StoredRecord, flag};
+use ngx_kafka_store::{
+    Backlog, Content, Envelope, Mark, NumberedBatch, Ring, Run, StoredRecord, flag,
+};
 
 use crate::report::{Excerpt, Outage};
 use crate::wake::Wake;
@@ -43,9 +47,12 @@ use crate::{
     Reason, Stats,
 };
 use accumulator::{Accumulator, Import};
-pub use accumulator::{Admission, ExportLimits, ExportScope, Flow, ImportSource};
+pub use accumulator::{
+    Admission, BatchAdmission, CopyLease, ExportLimits, ExportScope, Flow, ImportSource,
+    UnnotedBatch,
+};
 use completions::Completions;
-pub use completions::{Delivery, Failure, Fate, Outcome, Receipt, Returned};
+pub use completions::{Delivery, Failure, Fate, LeaseEnd, Outcome, Receipt, Release, Returned};
 use context::Context;
 use encoder::RequestEncoder;
 use idempotence::Idempotence;
@@ -102,9 +109,10 @@ impl Producer {
 
     /// Starts afresh after a panic. It keeps the waiting records with their serials, the literal
     /// topics' ids, and the counts. Records from the spool are dropped from the ring, since the
-    /// spool still has them. `seed` is as for [`Self::new`].
+    /// spool still has them, and so are those from the serial `provisional_from` on. `seed` is as for
+    /// [`Self::new`].
     #[cold]
-    pub fn rebuild(&mut self, seed: u128, now: Millis) {
+    pub fn rebuild(&mut self, provisional_from: Option<u64>, seed: u128, now: Millis) {
         let Context { config, network, wake, .. } = &mut self.cx;
         network.start_over(config, seed);
         self.scheduler.start_over(config);
@@ -112,7 +120,13 @@ impl Producer {
         self.idempotence = Idempotence::new(config);
         self.retry_policy = config.attempts.map(RetryPolicy::new);
         self.completions.forget_leases();
-        self.accumulator.rebuild(&mut self.metadata, &mut self.completions, wake, now);
+        self.accumulator.rebuild(
+            provisional_from,
+            &mut self.metadata,
+            &mut self.completions,
+            wake,
+            now,
+        );
         self.scheduler.end_round_by(now, wake);
         self.paused_until = now + REBUILD_PAUSE;
         wake.at_once();
@@ -156,15 +170,9 @@ impl Producer {
             && (self.cx.config.acks != Acks::None || ready.all(|open| open.idle_since().is_some()))
     }
 
-    /// Closes every connection for good, so that unconfirmed batches can be exported too. They may
-    /// then be duplicated. Returns false if that had been done already.
+    /// Closes every connection for good. Returns false if that had been done already.
     pub fn halt(&mut self, now: Millis) -> bool {
         self.close_all(now);
-        for topic in self.metadata.ids() {
-            for id in self.accumulator.partitions(topic) {
-                self.accumulator.repeat_unconfirmed(id, &mut self.completions);
-            }
-        }
         !std::mem::replace(&mut self.is_halted, true)
     }
 
@@ -395,12 +403,13 @@ impl Producer {
 
 /// Records that go to the owner's spool, or come from there or from another worker.
 impl Producer {
-    /// Sets records aside, oldest first, until [`finish_export`](Self::finish_export).
+    /// Sets records aside, oldest first, until [`finish_export`](Self::finish_export). A run that has
+    /// a history is only a copy, and needs a call of [`finish_copy`](Self::finish_copy) as well.
     pub fn export(&mut self, limits: ExportLimits, now: Millis) -> Vec<Run> {
-        let runs =
-            self.accumulator.export(limits, &self.metadata, &self.completions, &self.cx, now);
+        let Self { accumulator, metadata, completions, idempotence, cx, .. } = self;
+        let runs = accumulator.export(limits, metadata, completions, idempotence, cx, now);
         if !runs.is_empty() {
-            self.scheduler.note_removal(&mut self.cx.wake);
+            self.scheduler.note_removal(&mut cx.wake);
         }
         runs
     }
@@ -410,23 +419,43 @@ impl Producer {
         while let Some(origin) =
             self.accumulator.finish_export(is_written, &mut self.completions, &mut self.cx.wake)
         {
-            if let Some(id) = origin.filter(|_| !is_written) {
+            if let Some(id) = origin.partition().filter(|_| !is_written) {
                 self.schedule_if_idle(id, now);
             }
         }
         self.scheduler.note_removal(&mut self.cx.wake);
     }
 
-    /// Returns a run for each batch that is in flight or unconfirmed, until they have `write_size`
-    /// bytes, and within `room`. Each needs a call of [`finish_copy`](Self::finish_copy).
-    pub fn export_copies(&mut self, write_size: usize, room: usize, now: Millis) -> Vec<Run> {
-        self.accumulator.export_copies(write_size, room, &self.completions, now)
+    /// The spool has the next copy under the numbers from `first` on. With `None`, it has not.
+    pub fn finish_copy(&mut self, first: Option<u32>) -> CopyLease {
+        self.accumulator.finish_copy(first, &mut self.completions)
     }
 
-    /// The next copy is now the spool's run of this number or, with `None`, was not written.
-    /// Returns what is left of it in the ring.
-    pub fn finish_copy(&mut self, run: Option<u32>) -> Backlog {
-        self.accumulator.finish_copy(run, &mut self.completions)
+    /// Takes records that the spool still has out of the ring, as far as `scope` calls for that.
+    /// Returns whether there were any.
+    pub fn return_leased(&mut self, scope: ExportScope, now: Millis) -> bool {
+        let Self { accumulator, metadata, completions, idempotence, cx, .. } = self;
+        let before = completions.leased();
+        accumulator.return_leased(scope, metadata, completions, idempotence, cx, now);
+        let has_returned = completions.leased() != before;
+        if has_returned {
+            self.scheduler.note_removal(&mut cx.wake);
+        }
+        has_returned
+    }
+
+    /// Returns the next batch that waits for [`finish_noting`](Self::finish_noting).
+    pub fn poll_unnoted(&mut self) -> Option<UnnotedBatch> {
+        self.accumulator.poll_unnoted()
+    }
+
+    /// The oldest batch that was polled may go, with at most that many records. With zero it goes
+    /// whole, although the spool does not know.
+    pub fn finish_noting(&mut self, records: usize, now: Millis) {
+        if let Some(id) = self.accumulator.finish_noting(records) {
+            self.schedule(id, now);
+            self.cx.wake.at_once();
+        }
     }
 
     /// Says whether the record would get through, and asks for whatever would show that it does.
@@ -448,12 +477,17 @@ impl Producer {
         if let Err(rule) = check_topic_name(record.topic) {
             return self.turn_down(record, source, Reason::InvalidTopic, &Cause::BadName(rule));
         }
+        if record.is_awaited {
+            let cause = Cause::Other("its batch could not be repeated as it was".into());
+            return self.turn_down(record, source, Reason::Lost, &cause);
+        }
         let Some(topic) = self.topic_of(record, now) else { return Admission::NoRoom };
         let Self { accumulator, metadata, scheduler, completions, cx, .. } = self;
         match accumulator.import((topic, record), source, metadata, scheduler, cx, now) {
             Import::Queued(bytes) => {
-                if source.run() != 0 {
+                if let ImportSource::Spool { is_repeat, .. } = source {
                     completions.lease(Backlog { records: 1, bytes });
+                    completions.count_repeats(is_repeat.into());
                 }
                 scheduler.add_to_round(bytes, true, now, &mut cx.wake);
                 Admission::Taken
@@ -467,14 +501,42 @@ impl Producer {
         }
     }
 
-    /// Returns records of a spool's run that no longer need to be there: its number, and how many.
-    pub fn poll_released(&mut self) -> Option<(u32, Backlog)> {
+    /// Whether it is worth offering a batch that takes about this much in the ring.
+    pub fn may_take_batch(&self, size: Backlog) -> bool {
+        self.accumulator.may_take_batch(size)
+    }
+
+    /// Takes all of a batch, to repeat it under its numbers, or none of it. `first` is the spool's
+    /// number for its first record, if that is where it comes from.
+    pub fn import_batch(
+        &mut self,
+        batch: &NumberedBatch,
+        first: Option<u32>,
+        now: Millis,
+    ) -> BatchAdmission {
+        let Some(record) = batch.records.first().filter(|it| check_topic_name(it.topic).is_ok())
+        else {
+            return BatchAdmission::Unfit;
+        };
+        let Some(topic) = self.topic_of(record, now) else { return BatchAdmission::NoRoom };
+        match self.accumulator.import_batch(topic, batch, first, now) {
+            Ok((id, size)) => {
+                self.completions.lease(first.map_or(Backlog::default(), |_| size));
+                self.scheduler.linger(id);
+                self.scheduler.add_to_round(size.bytes, true, now, &mut self.cx.wake);
+                BatchAdmission::Taken
+            }
+            Err(refusal) => refusal,
+        }
+    }
+
+    pub fn poll_released(&mut self) -> Option<Release> {
         self.completions.poll_released()
     }
 
     /// Returns how much from the spool may be in the ring at once.
     pub fn import_window(&self) -> Backlog {
-        self.accumulator.import_window(self.scheduler.allowance())
+        self.accumulator.import_window(self.scheduler.allowance(), self.encoder.codec().is_some())
     }
 
     /// Whether records should go to disk before their time.
@@ -510,9 +572,15 @@ impl Producer {
         reason: Reason,
         cause: &Cause,
     ) -> Admission {
-        self.completions.count_failure(record.topic, false, reason, cause, &mut self.cx.wake);
-        if source.run() != 0 {
-            self.completions.release(source.run(), 0);
+        self.completions.count_failure(
+            record.topic,
+            record.is_awaited,
+            reason,
+            cause,
+            &mut self.cx.wake,
+        );
+        if let Some(number) = source.number() {
+            self.completions.release(number, 0, LeaseEnd::Failed);
         }
         Admission::Taken
     }
@@ -529,6 +597,11 @@ impl Producer {
     /// Counts records that have been found in the spool. The owner accounts for their origin.
     pub fn count_spooled(&mut self, records: usize) {
         self.completions.count_spooled(records);
+    }
+
+    /// Counts records that were [released](LeaseEnd::Delivered), now that the spool has noted it.
+    pub fn count_replayed(&mut self, records: usize) {
+        self.completions.count_replayed(records);
     }
 
     /// Counts records in the spool that may be in Kafka already.

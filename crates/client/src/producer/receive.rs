@@ -237,8 +237,7 @@ impl Producer {
                     self.idempotence.renew();
                 }
                 for index in changes.moved {
-                    self.accumulator
-                        .update(PartitionId { topic, index }, PartitionQueue::follow_leader);
+                    self.accumulator.follow_leader(PartitionId::live(topic, index));
                 }
             }
             Lookup::Refused => self.enforce_topic_timeout(topic),
@@ -272,8 +271,8 @@ impl Producer {
                 continue;
             };
             for said in answers.partitions {
-                let partition = PartitionId { topic, index: said.index as u32 };
-                if let Some(batch) = matcher.take(partition, self.accumulator.ring()) {
+                if let Some(batch) = matcher.take(topic, said.index as u32, self.accumulator.ring())
+                {
                     self.settle(
                         batch,
                         &said,
@@ -343,7 +342,7 @@ impl Producer {
         }
         let said = matching::quote(answer, &self.cx.network.describe(node));
         let cause = Cause::Broker { code, text: said.as_str().into() };
-        let mut grace = step.grace();
+        let (mut grace, was_sealed) = (step.grace(), self.accumulator[id].is_sealed());
         match step {
             Step::Deliver => self.deliver(batch, None, now),
             Step::Retry { .. } | Step::AwaitAccess => {}
@@ -367,6 +366,10 @@ impl Producer {
             Step::Shrink => self.accumulator.limit_batches(id.topic, batch.bytes / 2, now),
             Step::Split => self.split_batch(batch, answer, &cause),
             Step::Fail(reason) => _ = self.fail(id, batch.range, |_, _| true, reason, &cause),
+        }
+        if was_sealed && grace.is_none() && !matches!(step, Step::Deliver | Step::StopCompressing) {
+            // The batch changes, and its numbers may never stand for other records.
+            self.renumber(id, &cause);
         }
         match grace {
             Some(grace) => {
@@ -442,10 +445,11 @@ impl Producer {
 
     /// Under new numbers the broker would not recognise unconfirmed records. A sender who waits is
     /// told so, and can decide. The others go again, because a duplicate is better than a loss.
-    fn renumber(&mut self, id: PartitionId, cause: &Cause) {
+    pub(super) fn renumber(&mut self, id: PartitionId, cause: &Cause) {
         self.fail(id, self.accumulator[id].unconfirmed(), is_awaited, Reason::Lost, cause);
         self.accumulator.repeat_unconfirmed(id, &mut self.completions);
-        self.idempotence.retire(self.accumulator.update(id, PartitionQueue::end_sequence));
+        self.idempotence.retire(self.accumulator.update(id, PartitionQueue::abandon_batch));
+        self.accumulator.publish_batch(id);
     }
 
     /// Fails the records that the broker points to. If it points to none, halving finds them.

@@ -1,17 +1,19 @@
 //! From waiting records to requests: routing, scheduling, and choosing each request's batches.
 
-use ngx_kafka_store::{Backlog, fail_point};
+use ngx_kafka_store::{Backlog, BatchId, History, fail_point};
 
-use super::accumulator::Routed;
+use super::accumulator::{Fill, Routed};
 use super::batch::{Batch, Encoded};
+use super::encoder::Encoding;
 use super::idempotence::Numbers;
-use super::ids::{PartitionId, TopicId};
+use super::ids::{Lane, PartitionId, TopicId};
 use super::partition::{PartitionQueue, Phase};
+use super::plan::RequestPlan;
 use super::purpose::Purpose;
-use super::{Producer, encoder};
+use super::{Producer, encoder, matching};
 use crate::report::Outage;
-use crate::wire::produce;
-use crate::{Acks, Codec, ConnectionId, Level, Millis, Reason};
+use crate::wire::{Buffer, produce};
+use crate::{Acks, Cause, Codec, ConnectionId, Level, Millis, Reason};
 
 /// One event takes at most this many records out of the unassigned queues.
 const ROUTED_PER_EVENT: usize = 8192;
@@ -46,14 +48,20 @@ impl Producer {
 
     /// Puts a partition that is in no list and no request where it belongs.
     pub(super) fn schedule(&mut self, id: PartitionId, now: Millis) {
+        if self.accumulator.update(id, PartitionQueue::end_flight) {
+            self.accumulator.publish_batch(id);
+        }
         // One that still takes records exists, whatever the metadata says.
         if self.accumulator[id].is_failing() && self.metadata[id.topic].has_lost(id.index) {
             self.vacate(id);
+        } else if id.lane.is_repeat() && !self.accumulator[id].is_sealed() {
+            self.renumber(id, &Cause::Other("its batch could not be repeated as it was".into()));
+            self.accumulator.vacate(id, &mut self.cx.wake);
         }
         let Self { accumulator, metadata, scheduler, cx, .. } = self;
         let (ring, due_serial) = (accumulator.ring(), scheduler.due_serial());
         let Some(oldest) = ring.front(accumulator[id].queue()) else {
-            return accumulator.update(id, PartitionQueue::become_idle);
+            return accumulator.become_idle(id);
         };
         // Just after a round all are due, and the record need not be fetched to tell.
         if due_serial < ring.next_serial() && oldest.serial() >= due_serial {
@@ -133,6 +141,7 @@ impl Producer {
             "topic \"{name}\" no longer has partition {index}: its records go to the others"
         );
         self.cx.notices.push(Level::Warning, text);
+        self.break_seal(id, "its partition has gone");
         // Without topic ids, this may be the old topic after all.
         self.accumulator.repeat_unconfirmed(id, &mut self.completions);
         self.idempotence.retire(self.accumulator.update(id, PartitionQueue::end_sequence));
@@ -151,22 +160,55 @@ impl Producer {
                 }
                 continue;
             }
-            let done = self.encoder.work(self.accumulator.ring(), &self.metadata, &mut budget);
-            let Some((id, bytes, batches)) = done else { return self.cx.wake.at_once() };
-            batches.iter().for_each(|batch| self.completions.count_encoded(&batch.encoded));
-            let records = batches.iter().map(|batch| batch.range.len()).sum();
-            let missing = batches.iter().map(|batch| batch.encoded.gaps.len()).sum();
-            self.scheduler.charge(Backlog { records, bytes: bytes.len() + missing }, now);
-            let expects_answer = self.cx.config.acks != Acks::None;
-            let connection =
-                self.cx.network.connection_mut(id).expect("closing it ends the encoding");
-            connection.send_with_gaps(
-                bytes,
-                missing,
-                Purpose::Produce(batches),
-                expects_answer,
-                now,
-            );
+            match self.encoder.work(self.accumulator.ring(), &self.metadata, &mut budget) {
+                Encoding::Unfinished => return self.cx.wake.at_once(),
+                Encoding::Done(id, bytes, batches) => self.send_request(id, bytes, batches, now),
+                Encoding::TooLarge(batches) => self.abandon_request(&batches, now),
+            }
+        }
+    }
+
+    fn send_request(&mut self, id: ConnectionId, bytes: Buffer, batches: Vec<Batch>, now: Millis) {
+        for batch in &batches {
+            self.completions.count_encoded(&batch.encoded);
+            self.accumulator.publish_batch(batch.partition);
+        }
+        fail_point::reach("published");
+        self.observe_compression(&batches);
+        let records = batches.iter().map(|batch| batch.range.len()).sum();
+        let missing = batches.iter().map(|batch| batch.encoded.gaps.len()).sum();
+        self.scheduler.charge(Backlog { records, bytes: bytes.len() + missing }, now);
+        let expects_answer = self.cx.config.acks != Acks::None;
+        let connection = self.cx.network.connection_mut(id).expect("closing it ends the encoding");
+        connection.send_with_gaps(bytes, missing, Purpose::Produce(batches), expects_answer, now);
+    }
+
+    /// Only a request that a backlog has filled tells how the next such one will compress.
+    fn observe_compression(&mut self, batches: &[Batch]) {
+        let ring_bytes = |batches: &[Batch]| batches.iter().map(|batch| batch.bytes).sum();
+        if self.encoder.codec().is_none()
+            || ring_bytes(batches) < self.cx.config.max_request_size / 2
+        {
+            return;
+        }
+        for same in batches.chunk_by(|a, b| a.partition.topic == b.partition.topic) {
+            let sent = same.iter().map(|batch| batch.encoded.sent_bytes).sum();
+            let seen = Fill::new(ring_bytes(same), sent);
+            self.accumulator.adjust_fill(same[0].partition.topic, |fill| fill.observe(seen));
+        }
+    }
+
+    /// The records have not compressed as expected. Nothing of the request has been sent.
+    fn abandon_request(&mut self, batches: &[Batch], now: Millis) {
+        for batch in matching::topics(batches) {
+            self.accumulator.adjust_fill(batch.partition.topic, Fill::halve);
+        }
+        if let [Batch { partition: id, .. }] = *batches {
+            self.accumulator.update(id, PartitionQueue::allow_reshaping);
+            self.break_seal(id, "its batch no longer fits in \"max_request_size\"");
+        }
+        for batch in batches {
+            self.schedule(batch.partition, now);
         }
     }
 
@@ -174,8 +216,7 @@ impl Producer {
         if version < produce::FIRST_WITH_ZSTD && self.encoder.codec() == Some(Codec::Zstd) {
             self.encoder.stop_compressing(connection.node, &mut self.cx);
         }
-        let mut batches = self.take_batches(connection, now);
-        batches.sort_unstable_by_key(|batch| batch.partition);
+        let batches = self.take_batches(connection, now);
         if batches.iter().any(|batch| batch.topic_id == 0) {
             version = version.min(produce::FIRST_WITH_TOPIC_IDS - 1);
         }
@@ -188,68 +229,109 @@ impl Producer {
     fn take_batches(&mut self, connection: ConnectionId, now: Millis) -> Vec<Batch> {
         let (leader, request) = (connection.node, encoder::request_room(&self.cx.config));
         let Some(open) = self.cx.network.connection(connection) else { return Vec::new() };
-        let bytes_of = |id| self.accumulator.backlog(id).bytes;
-        let quota = self.scheduler.quota(open, request, self.buffered().bytes, bytes_of);
-        let (interruptions, mut room) = (open.interruptions(), self.scheduler.allowance());
-        room.bytes = room.bytes.min(request);
-        let (mut batches, whole_room) = (Vec::new(), room.bytes);
+        let may_fill = self.encoder.codec().is_some() && self.buffered().bytes > request;
+        let max_fill =
+            if may_fill { RequestPlan::max_fill(self.capacity(), &self.cx) } else { Fill::NONE };
+        let mut plan = RequestPlan::new(self.scheduler.allowance(), max_fill, &self.cx);
+        let cost_of = |id: PartitionId| {
+            plan.cost(self.accumulator.backlog(id).bytes, self.accumulator.fill(id.topic))
+        };
+        let quota = self.scheduler.quota(open, request, self.buffered().bytes, cost_of);
+        let (interruptions, mut postponed) = (open.interruptions(), Vec::new());
         while let Some(id) = self.scheduler.first_ready(leader) {
-            let waiting = self.accumulator.backlog(id).bytes;
-            if waiting == 0 {
+            if plan.has_partition(id) {
                 self.scheduler.pop_ready(leader);
-                self.schedule(id, now);
+                postponed.push(id);
                 continue;
             }
             let sequence = match self.numbers_for(id, interruptions, now) {
-                Numbers::Given(sequence) => Some(sequence),
-                Numbers::None => None,
-                Numbers::Pending => {
+                Some(Numbers::Given(sequence)) => Some(sequence),
+                Some(Numbers::None) => None,
+                Some(Numbers::Pending) => {
                     self.scheduler.pop_ready(leader);
                     self.scheduler.park_for_numbers(id, leader);
                     continue;
                 }
+                None => {
+                    self.scheduler.pop_ready(leader);
+                    self.schedule(id, now);
+                    continue;
+                }
             };
-            room.bytes = room.bytes.saturating_sub(produce::PARTITION_OVERHEAD);
-            let share = quota.of(waiting).min(waiting).min(whole_room);
-            // A sliver would keep the rest of its queue waiting for a round trip.
-            if !batches.is_empty() && room.bytes < share / 8 {
-                break;
+            let batch_id = sequence.map(|sequence| self.metadata.batch_id(id.topic, sequence));
+            let history = batch_id.map_or(History::MaybeWritten, History::Numbered);
+            let fill = self.accumulator.fill(id.topic);
+            let waiting = plan.cost(self.accumulator.backlog(id).bytes, fill);
+            let share = quota.of(waiting).min(waiting + 1);
+            if id.lane == Lane::REPLAY && !self.accumulator[id].is_sealed() {
+                let (range, _) =
+                    self.accumulator.next_batch(id, plan.later_limit(share, fill), now);
+                self.scheduler.pop_ready(leader);
+                self.accumulator.start_noting(id, range, history);
+                continue;
             }
-            let limit = Backlog { bytes: room.bytes.min(share), ..room };
+            let Some(limit) = plan.limit(share, fill) else { break };
             let (range, bytes) = self.accumulator.next_batch(id, limit, now);
-            // The first batch always goes: it fits a request, and `send_rate` can run a debt.
-            if !batches.is_empty() && (bytes > room.bytes || range.len() > room.records) {
+            if !plan.reserve(range.len(), plan.cost(bytes, fill)) {
                 break;
             }
-            room.bytes = room.bytes.saturating_sub(bytes);
-            room.records = room.records.saturating_sub(range.len());
             self.scheduler.pop_ready(leader);
-            self.accumulator.update(id, |partition| partition.send(range));
+            self.accumulator.update(id, |partition| partition.send(range, history));
             fail_point::reach("dispatch");
-            let (topic_id, encoded) = (self.metadata[id.topic].id(), Encoded::default());
-            batches.push(Batch { partition: id, topic_id, range, bytes, sequence, encoded });
+            plan.add(Batch {
+                partition: id,
+                topic_id: self.metadata[id.topic].id(),
+                range,
+                bytes,
+                sequence,
+                is_repeat: self.accumulator[id].unconfirmed().len() > 0,
+                encoded: Encoded::default(),
+            });
         }
-        batches
+        self.scheduler.put_back(leader, postponed);
+        plan.into_batches()
     }
 
-    /// Also counts the unconfirmed records that will go where no broker can recognise them.
-    fn numbers_for(&mut self, id: PartitionId, interruptions: u64, now: Millis) -> Numbers {
+    /// Returns `None` if the lane has nothing to send as it is, and must be scheduled anew. This also
+    /// counts the unconfirmed records that will go where no broker can recognise them.
+    fn numbers_for(&mut self, id: PartitionId, interruptions: u64, now: Millis) -> Option<Numbers> {
         let Self { accumulator, metadata, idempotence, completions, cx, .. } = self;
-        let numbers = accumulator.update(id, |it| it.numbers(idempotence, interruptions));
+        if accumulator.backlog(id).records == 0 {
+            return None;
+        }
+        let numbers = accumulator.update(id, |it| it.numbers(id.lane, idempotence, interruptions));
+        // In another cluster the same producer id may be someone else's, and these numbers taken.
+        let is_misplaced = |sealed: BatchId| {
+            let is_unchecked = sealed.cluster == 0 && sealed.topic == [0; _];
+            sealed != metadata.batch_id(id.topic, sealed.into())
+                || (id.lane.is_repeat() && (is_unchecked || idempotence.is_off()))
+        };
         match numbers {
             Numbers::Given(_) if !metadata[id.topic].freshness().follows(interruptions) => {
                 metadata.refresh_at(id.topic, now, &mut cx.wake);
-                return Numbers::Pending;
+                return Some(Numbers::Pending);
+            }
+            Numbers::Given(_) if accumulator[id].sealed_id().is_some_and(is_misplaced) => {
+                self.break_seal(id, "its batch cannot be repeated in the topic as that is now");
+                return None;
             }
             Numbers::Given(sequence) if accumulator[id].would_duplicate(Some(sequence)) => {
                 accumulator.repeat_unconfirmed(id, completions);
             }
+            Numbers::Given(_) => accumulator.count_if_forgotten(id, completions, now),
             Numbers::None if accumulator[id].would_duplicate(None) => {
                 accumulator.count_repeated(accumulator[id].unconfirmed(), completions);
                 accumulator.update(id, PartitionQueue::send_unnumbered);
             }
-            _ => {}
+            Numbers::None | Numbers::Pending => {}
         }
-        numbers
+        Some(numbers)
+    }
+
+    /// The lane's records go on under new numbers, if its batch is sealed.
+    fn break_seal(&mut self, id: PartitionId, why: &str) {
+        if self.accumulator[id].is_sealed() {
+            self.renumber(id, &Cause::Other(why.into()));
+        }
     }
 }

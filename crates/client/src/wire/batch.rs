@@ -3,7 +3,7 @@
 //! A record never takes more here than [`Record::size`] less its topic's name, so requests can be
 //! planned from the ring's sizes without encoding anything.
 
-use ngx_kafka_store::Record;
+use ngx_kafka_store::{BatchId, Record};
 
 use super::gaps::{self, Gaps};
 use super::{Buffer, record};
@@ -22,6 +22,12 @@ pub(crate) struct Sequence {
     pub first: i32,
 }
 
+impl From<BatchId> for Sequence {
+    fn from(id: BatchId) -> Self {
+        Self { producer_id: id.producer_id, epoch: id.epoch, first: id.first_sequence }
+    }
+}
+
 pub(crate) struct Header {
     count: i32,
     first_timestamp: i64,
@@ -31,15 +37,23 @@ pub(crate) struct Header {
 }
 
 impl Header {
-    /// Appends `records` to `out` and returns a header that describes them. With `gaps`, their values
-    /// are left out.
+    pub const EMPTY: Self =
+        Self { count: 0, first_timestamp: 0, max_timestamp: i64::MIN, codec: None, sequence: None };
+
+    pub fn records(&self) -> usize {
+        self.count as usize
+    }
+
+    /// Adds `records` to the batch, and appends them to `out`. With `gaps`, their values are left out.
     #[inline(never)]
     pub fn encode<'a>(
+        &mut self,
         records: impl Iterator<Item = Record<'a>>,
         mut gaps: Option<&mut Gaps>,
         out: &mut Buffer,
-    ) -> Self {
-        let (mut count, mut first_timestamp, mut max_timestamp) = (0, 0, i64::MIN);
+    ) {
+        let Self { mut first_timestamp, mut max_timestamp, .. } = *self;
+        let mut count = self.count as _;
         for record in records {
             if count == 0 {
                 first_timestamp = record.timestamp();
@@ -56,7 +70,7 @@ impl Header {
             }
             count += 1;
         }
-        Self { count: count as i32, first_timestamp, max_timestamp, codec: None, sequence: None }
+        *self = Self { count: count as i32, first_timestamp, max_timestamp, ..*self };
     }
 
     /// Fills in the [`HEADER_LEN`] bytes at `start`. The rest of `bytes` is the batch's records, with

@@ -1,13 +1,15 @@
 //! A worker's care for the orphans of a cluster: what a killed worker left, or one that exited
 //! while Kafka was down.
 
+mod feed;
 mod orphan;
+mod recount;
 mod sweeper;
 
 use std::rc::Rc;
 
 use ngx_kafka_client::{Admission, Millis, Producer, Reason};
-use ngx_kafka_spool::Stamp;
+use ngx_kafka_spool::{Inspection, Predecessor};
 pub(crate) use orphan::Orphan;
 pub use sweeper::Sweeper;
 
@@ -41,7 +43,7 @@ impl Adoption {
     }
 
     /// A worker that a reload is replacing leaves them to those with the new configuration, but
-    /// for the one whose token its spool is `claiming`.
+    /// for the one whose files its spool is `claiming` or inspecting.
     pub fn look_around(&mut self, handle: &SlotHandle, claiming: Option<u64>) {
         self.is_resting = false;
         let is_current = handle.slots.is_current_generation();
@@ -95,21 +97,35 @@ impl Adoption {
         has_fed
     }
 
-    /// Returns a token whose files the spool is about to take over, and the last stamp that its
-    /// worker saw.
-    pub fn begin_claim(&mut self) -> Option<(u64, Stamp)> {
-        let position = self.orphans.iter().position(|it| !it.is_reading() && it.token() != 0)?;
-        // One that cannot be had must not keep the others waiting.
-        self.orphans[position..].rotate_left(1);
-        let orphan = self.orphans.last()?;
-        let stamp = Stamp(orphan.slot().get(Field::SpoolStamp));
-        // If this attempt is cut short, the next must not take what it has moved for lost.
-        orphan.slot().set(Field::SpoolStamp, Stamp::UNKNOWN.0);
-        Some((orphan.token(), stamp))
+    /// Returns a worker whose files the spool must inspect before anything else is done with them.
+    pub fn begin_inspection(&mut self) -> Option<Predecessor> {
+        Some(self.take_turn(Orphan::needs_inspection)?.as_predecessor())
+    }
+
+    pub fn finish_inspection(&mut self, token: u64, inspection: Option<Inspection>) {
+        let is_its = |orphan: &&mut Orphan| orphan.needs_inspection() && orphan.token() == token;
+        if let Some(orphan) = self.orphans.iter_mut().find(is_its) {
+            orphan.finish_inspection(inspection);
+            self.is_resting = false;
+        }
+    }
+
+    /// Returns a worker whose files the spool is about to take over.
+    pub fn begin_claim(&mut self) -> Option<Predecessor> {
+        let orphan = self.take_turn(|it| !it.is_reading() && !it.needs_inspection())?;
+        orphan.begin_giving_files();
+        Some(orphan.as_predecessor())
     }
 
     pub fn with_token(&self, token: u64) -> Option<&Orphan> {
         self.orphans.iter().find(|orphan| !orphan.is_reading() && orphan.token() == token)
+    }
+
+    /// One whose files cannot be had must not keep the others waiting.
+    fn take_turn(&mut self, is_due: impl Fn(&Orphan) -> bool) -> Option<&Orphan> {
+        let position = self.orphans.iter().position(|it| it.token() != 0 && is_due(it))?;
+        self.orphans[position..].rotate_left(1);
+        self.orphans.last()
     }
 
     fn claim_more(&mut self, handle: &SlotHandle) {
@@ -136,6 +152,9 @@ impl Adoption {
             }
             has_counted = true;
             drop_unreachable_spool(orphan, handle, spool_path);
+            if orphan.needs_inspection() && !orphan.can_be_inspected() {
+                orphan.finish_inspection(None);
+            }
             if let records @ 1.. = orphan.records() {
                 let text = format!("adopting {records} records of a worker that has gone");
                 handle.slots.log(Level::Notice, &handle.name, &text);
@@ -171,11 +190,8 @@ impl Adoption {
     ) -> bool {
         let mut lacks_room = false;
         for orphan in &mut self.orphans {
-            match orphan.feed(producer, only_flowing, now) {
-                Admission::Taken => {
-                    handle.publish_transfer(producer, || orphan.publish());
-                    return true;
-                }
+            match orphan.feed(handle, producer, only_flowing, now) {
+                Admission::Taken => return true,
                 admission => lacks_room |= admission == Admission::NoRoom,
             }
         }

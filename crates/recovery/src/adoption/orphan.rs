@@ -8,18 +8,20 @@ use std::io;
 use std::rc::Rc;
 use std::sync::Mutex;
 
-use ngx_kafka_client::{Admission, Flow, ImportSource, Millis, Producer, Reason};
-use ngx_kafka_store::{Choice, Claim, OrphanRing, StoredRecord};
+use ngx_kafka_client::{Admission, Millis, Producer, Reason};
+use ngx_kafka_spool::{Inspection, Predecessor, Stamp};
+use ngx_kafka_store::{Claim, OrphanRing};
 
-use crate::slots::{map_ring, vacate};
+use super::feed::feed;
+use super::recount::{LastStep, recount};
+use crate::slots::{GIVES_FILES, SlotHandle, map_ring, vacate};
 use crate::{BlockingTask, Counts, Field, Host, Slot, Slots};
-
-/// One event may look at this many records.
-const RECORDS_PER_EVENT: usize = 4096;
 
 pub struct Orphan {
     ring: RingState,
     claim: Claim<'static>,
+    /// This was its [`Field::MovingFiles`] when it was claimed.
+    interrupted_move: u64,
     /// Its cluster's counts have been seen to balance since it was counted.
     is_balanced: bool,
     slots: Rc<Slots>,
@@ -45,16 +47,20 @@ impl Orphan {
         slot.forget_brokers();
         let ring = match map_ring(&claim) {
             Ok(memory) => {
-                let read = || Ok(Mutex::new(memory.map(OrphanRing::read)));
+                let moves = slots.unfinished(slot);
+                let read = move || Ok(Mutex::new(memory.map(|it| OrphanRing::read(it, moves))));
                 RingState::Reading(BlockingTask::start(|job| host.spawn("kafka-adopt", job), read))
             }
-            Err(error) => {
-                // A transfer that its worker had begun must not keep the others from balancing.
-                slot.end_transfer();
-                RingState::Unmapped(error)
-            }
+            Err(error) => RingState::Unmapped(error),
         };
-        Some(Self { ring, claim, is_balanced: false, slots: slots.clone(), host: host.clone() })
+        Some(Self {
+            ring,
+            claim,
+            interrupted_move: slot.get(Field::MovingFiles),
+            is_balanced: false,
+            slots: slots.clone(),
+            host: host.clone(),
+        })
     }
 
     pub fn slot(&self) -> Slot {
@@ -80,8 +86,9 @@ impl Orphan {
 
     /// Takes a ring that cannot be mapped for what its counts say. Returns whether it was one.
     pub fn count_unread(&mut self) -> bool {
-        let is_unmapped = self.mapping_error().is_some();
+        let is_unmapped = self.mapping_error().is_some() && self.slots.roll_back(&self.claim);
         if is_unmapped {
+            self.end_transfers();
             self.ring = RingState::Counted(None);
         }
         is_unmapped
@@ -94,39 +101,101 @@ impl Orphan {
         else {
             return false;
         };
-        let found = orphan_ring.take();
+        if !self.slots.roll_back(&self.claim) {
+            return false;
+        }
+        let mut found = orphan_ring.take();
         drop(orphan_ring);
-        self.slot().end_transfer();
-        self.recount(found.as_ref());
+        let step = LastStep::of(self.slot());
+        if let Some(ring) = found.as_mut().filter(|_| step.was_spooling) {
+            ring.finish_write(Some(true));
+        }
         self.ring = RingState::Counted(found);
-        self.publish();
+        self.recount(step);
+        self.end_transfers();
+        if step.was_spooling {
+            self.slot().set(Field::Write, 0);
+        }
         true
     }
 
-    /// Only records that the ring itself counts as safe were settled in the worker's last event.
-    fn recount(&self, orphan_ring: Option<&OrphanRing>) {
-        let mut counts = self.slot().counts();
-        let live = orphan_ring.map_or(0, |it| it.live().records as u64);
-        let awaited = orphan_ring.map_or(0, |it| it.awaited as u64);
-        let safe_count = orphan_ring.map_or(counts.safe_count as u32, OrphanRing::safe_count);
-        let missing = counts.buffered.saturating_sub(live + awaited);
-        let settled = missing.min(safe_count.wrapping_sub(counts.safe_count as u32).into());
-        let (reason, why) = match orphan_ring {
-            None => (Reason::Lost, "their worker has died"),
-            Some(OrphanRing { is_damaged: true, .. }) => {
-                (Reason::Corrupt, "the buffer of a worker that has gone is damaged")
-            }
-            Some(_) => (Reason::Lost, "they are missing from the buffer of a worker that has gone"),
-        };
-        counts.recovered += (live + awaited).saturating_sub(counts.buffered);
-        counts.stats.delivered += settled;
-        counts.stats.dropped[reason as usize] += missing - settled;
-        // Their senders saw the worker go.
-        counts.stats.refused[Reason::Shutdown as usize] += awaited;
-        counts.buffered = live;
-        counts.safe_count = safe_count.into();
-        self.slot().publish(&counts);
-        self.slots.log_drop(&self.slot().name().read_text(), missing - settled, reason, why);
+    /// Whether its files have to say how far its last request to the spool had come.
+    pub fn needs_inspection(&self) -> bool {
+        self.is_counted()
+            && [Field::Write, Field::Noting].iter().any(|&it| self.slot().get(it) != 0)
+    }
+
+    /// Whether all of its files may still be where it left them.
+    pub fn can_be_inspected(&self) -> bool {
+        self.token() != 0 && self.interrupted_move & GIVES_FILES == 0
+    }
+
+    /// With `None` nobody can tell, so the records of its last write may be sent twice.
+    pub fn finish_inspection(&mut self, inspection: Option<Inspection>) {
+        let slot = self.slot();
+        let is_written = inspection.and_then(|it| it.is_written);
+        if is_written == Some(true) {
+            slot.set(Field::Written, slot.get(Field::Write));
+        }
+        if let RingState::Counted(Some(ring)) = &mut self.ring {
+            ring.finish_write(is_written);
+            self.recount(LastStep::of(slot));
+        }
+        slot.set(Field::Write, 0);
+        let mut counts = slot.counts();
+        let gone = inspection.map(|it| counts.stats.spooled.saturating_sub(it.records as u64));
+        let noted = gone.unwrap_or(0).min(slot.get(Field::Noting));
+        counts.stats.spooled -= noted;
+        counts.stats.delivered += noted;
+        slot.publish(&counts);
+        slot.set(Field::Noting, 0);
+    }
+
+    pub fn as_predecessor(&self) -> Predecessor {
+        let stamp = Stamp(self.slot().get(Field::SpoolStamp));
+        Predecessor { token: self.token(), stamp, write_id: self.slot().get(Field::Write) }
+    }
+
+    /// Whether a worker died while files moved to or from it. Its count of spooled records is then
+    /// off by as much as the other slot's is, the other way.
+    pub fn has_moved_files(&self) -> bool {
+        self.interrupted_move != 0
+    }
+
+    pub fn begin_giving_files(&self) {
+        self.slot().set(Field::MovingFiles, self.interrupted_move | GIVES_FILES);
+    }
+
+    /// Its files could not be taken over, though `may_lack_some` if that has failed halfway.
+    pub fn keep_files(&self, may_lack_some: bool) {
+        if may_lack_some {
+            // The next attempt must not take what this one has moved for lost.
+            self.slot().set(Field::SpoolStamp, Stamp::UNKNOWN.0);
+        }
+        self.slot().set(Field::MovingFiles, self.interrupted_move);
+    }
+
+    fn end_transfers(&self) {
+        self.slot().set(Field::Taker, 0);
+        self.slot().set(Field::Source, 0);
+    }
+
+    fn recount(&mut self, step: LastStep) {
+        let slot = self.slot();
+        let RingState::Counted(ring) = &mut self.ring else { return };
+        let mut counts = slot.counts();
+        let missing = recount(&mut counts, ring.as_ref(), step);
+        slot.publish(&counts);
+        ring.iter_mut().for_each(OrphanRing::note_counted);
+        if std::mem::take(&mut counts.counted_awaited) > 0 {
+            slot.publish(&counts);
+        }
+        self.slots.log_drop(&slot.name().read_text(), missing.records, missing.reason, missing.why);
+        slot.set(Field::BufferBytes, ring.as_ref().map_or(0, |it| it.live().bytes as u64));
+        if counts.stats.spooled == 0 {
+            let oldest = ring.iter().flat_map(OrphanRing::fronts).map(|it| it.timestamp()).min();
+            slot.set(Field::Oldest, oldest.map_or(0, |time| time.max(1) as u64));
+        }
     }
 
     pub fn has_failed(&self) -> bool {
@@ -141,52 +210,26 @@ impl Orphan {
         }
     }
 
-    /// Moves records to the producer. With `only_flowing`, those that it could not send stay.
-    /// Returns `Taken` if any moved, else why none did.
-    pub fn feed(&mut self, producer: &mut Producer, only_flowing: bool, now: Millis) -> Admission {
-        let mut result = Admission::Stalled;
-        let mut open_topic = None::<Vec<u8>>;
-        let RingState::Counted(Some(orphan_ring)) = &mut self.ring else { return result };
-        orphan_ring.offer(RECORDS_PER_EVENT, |record: &StoredRecord| {
-            if only_flowing && open_topic.as_deref() != Some(record.topic) {
-                if producer.flow(record, None, now) != Flow::Open {
-                    return Choice::Stop;
-                }
-                open_topic = Some(record.topic.into());
-            }
-            let admission = producer.import(record, ImportSource::Ring { only_flowing }, now);
-            result = if result == Admission::Taken { result } else { admission };
-            match admission {
-                Admission::Taken => Choice::Take,
-                Admission::Stalled => Choice::Skip,
-                Admission::NoRoom => Choice::Stop,
-            }
-        });
+    /// Moves records to the producer, which has the slot `to`. With `only_flowing`, those that it
+    /// could not send stay. Returns `Taken` if any moved, else why none did.
+    pub fn feed(
+        &mut self,
+        to: &SlotHandle,
+        producer: &mut Producer,
+        only_flowing: bool,
+        now: Millis,
+    ) -> Admission {
+        let RingState::Counted(Some(ring)) = &mut self.ring else { return Admission::Stalled };
+        let transfer = to.begin_transfer(&self.claim, producer);
+        let result = feed(ring, producer, only_flowing, now);
+        transfer.commit();
+        if result == Admission::Taken {
+            ring.settle_taken();
+            to.publish(producer);
+            self.recount(LastStep { was_giving: true, ..LastStep::default() });
+        }
+        transfer.end();
         result
-    }
-
-    pub fn publish(&self) {
-        let slot = self.slot();
-        let mut counts = slot.counts();
-        counts.buffered = self.records() as u64;
-        if let RingState::Counted(Some(orphan_ring)) = &self.ring {
-            counts.safe_count = orphan_ring.safe_count().into();
-        }
-        slot.publish(&counts);
-        if let RingState::Counted(orphan_ring) = &self.ring {
-            slot.set(
-                Field::BufferBytes,
-                orphan_ring.as_ref().map_or(0, |it| it.live().bytes as u64),
-            );
-            if counts.stats.spooled == 0 {
-                let oldest = orphan_ring
-                    .iter()
-                    .flat_map(OrphanRing::fronts)
-                    .map(|record| record.timestamp())
-                    .min();
-                slot.set(Field::Oldest, oldest.map_or(0, |time| time.max(1) as u64));
-            }
-        }
     }
 
     /// Returns how many records its files should have.
@@ -222,6 +265,8 @@ impl Orphan {
         counts.stats.spooled = 0;
         self.slot().publish(&counts);
         self.slot().set(Field::SpoolBytes, 0);
+        self.slot().set(Field::MovingFiles, 0);
+        // Without a token, nobody would come back for the rest.
         self.slot().set(Field::SpoolToken, 0);
     }
 
@@ -244,16 +289,15 @@ impl Orphan {
 
     fn free_ring(&mut self) {
         let RingState::Counted(orphan_ring) = &mut self.ring else { return };
-        let memory = orphan_ring.take().map(OrphanRing::into_memory);
+        let orphan_ring = orphan_ring.take();
         // A later adopter must not read a ring that is half freed.
         self.slot().set(Field::RingSize, 0);
         self.slot().set(Field::BufferBytes, 0);
-        self.ring = RingState::Freeing(match memory {
+        self.ring = RingState::Freeing(match orphan_ring {
             None => BlockingTask::answered(Ok(())),
-            Some(mut memory) => {
+            Some(orphan_ring) => {
                 let free = move || {
-                    memory.release_all();
-                    drop(memory);
+                    orphan_ring.release_all();
                     Ok(())
                 };
                 BlockingTask::start(|job| self.host.spawn("kafka-free", job), free)

@@ -10,6 +10,8 @@ pub struct Counts {
     pub buffered: u64,
     /// The ring's own count of safe records, as far as the other counts cover it.
     pub safe_count: u64,
+    /// So many awaited records in an orphan's ring are counted already, and about to be freed.
+    pub counted_awaited: u64,
     pub errors: [u64; ErrorKind::ALL.len()],
 }
 
@@ -23,6 +25,7 @@ impl Counts {
             recovered: 0,
             buffered: producer.held() as u64,
             safe_count: producer.safe_count().into(),
+            counted_awaited: 0,
             errors: *producer.errors(),
         }
     }
@@ -90,6 +93,7 @@ impl Counts {
             &mut self.recovered,
             &mut self.buffered,
             &mut self.safe_count,
+            &mut self.counted_awaited,
         ];
         for count in single {
             visit(count);

@@ -6,9 +6,9 @@ use std::io;
 use std::rc::Rc;
 
 use ngx_kafka_client::{ErrorKind, Millis, Producer, Reason};
-use ngx_kafka_store::{Arena, Claim, Memory, fail_point};
+use ngx_kafka_store::{Arena, Claim, RingMemory};
 
-use super::{Counts, Field, Slot, Slots, vacate};
+use super::{Counts, Field, Slot, Slots, Transfer, vacate};
 use crate::{Role, Settings};
 
 /// Lua can make up any number of names. They must leave slots for the configured clusters.
@@ -50,7 +50,7 @@ impl SlotHandle {
         })
     }
 
-    pub fn share_ring(&self, size: usize) -> io::Result<Memory> {
+    pub fn share_ring(&self, size: usize) -> io::Result<RingMemory> {
         let memory = self.claim.memory(size)?;
         self.slot.set(Field::RingSize, size as u64);
         Ok(memory)
@@ -110,23 +110,24 @@ impl SlotHandle {
         self.base.borrow_mut().stats.delivered += records as u64;
     }
 
-    /// Publishes records that have come from another slot, and then has `release` publish that.
-    /// In this order, a death in between counts them twice and never as lost.
-    pub fn publish_transfer(&self, producer: &Producer, release: impl FnOnce()) {
-        self.slot.begin_transfer();
+    /// The records that the producer takes next are copies from the ring of the slot `from`.
+    pub fn begin_transfer(&self, from: &Claim<'static>, producer: &Producer) -> Transfer {
         self.publish(producer);
-        fail_point::reach("transfer");
-        release();
-        self.slot.end_transfer();
+        Transfer::begin(&self.claim, from, producer.next_serial())
     }
 
-    /// Accounts for whatever a rebuilt producer has more or less than was last published.
+    /// Accounts for whatever a rebuilt producer has more or less than was last published. It has
+    /// dropped its provisional records.
     pub fn recount(&self, producer: &mut Producer) {
+        // The source's words were mapped when the transfer began, so this cannot fail.
+        self.slots.roll_back(&self.claim);
         let imbalance = self.counts(producer).imbalance() - self.slot.counts().imbalance();
-        self.count_recovered(imbalance.min(0).unsigned_abs() as usize);
+        if self.slot.get(Field::Source) == 0 {
+            self.count_recovered(imbalance.min(0).unsigned_abs() as usize);
+        }
         producer.count_loss(imbalance.max(0) as usize, false, Reason::Lost, INTERRUPTED);
         self.publish(producer);
-        self.slot.end_transfer();
+        self.slot.set(Field::Source, 0);
     }
 
     fn counts(&self, producer: &Producer) -> Counts {

@@ -10,6 +10,7 @@ mod index;
 mod seq_lock;
 mod shared_counts;
 mod slot;
+mod transfer;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -19,12 +20,13 @@ pub use counts::Counts;
 pub(crate) use handle::{INTERRUPTED, SlotHandle};
 use index::Index;
 use ngx_kafka_client::{Millis, Reason};
-use ngx_kafka_store::{Arena, Claim, OrphanRing, fail_point};
+use ngx_kafka_store::{Arena, Claim, OrphanRing, Unfinished, fail_point};
 pub use seq_lock::SeqLock;
 pub use shared_counts::SharedCounts;
 use shared_counts::SharedWords;
 pub use slot::{Field, Slot};
-pub(crate) use slot::{map_ring, vacate};
+pub(crate) use slot::{GIVES_FILES, TAKES_FILES, map_ring, vacate};
+pub(crate) use transfer::Transfer;
 
 use crate::{Level, Notice};
 
@@ -95,8 +97,9 @@ impl Slots {
         self.note_deaths();
         for claim in self.orphans().filter_map(|number| self.claim_orphan(number)) {
             let slot = Slot(claim.words());
-            let ring = map_ring(&claim).ok().flatten().map(OrphanRing::read);
-            let records = ring.map_or(slot.counts().buffered, |it| it.live().records as u64);
+            let read = |memory| OrphanRing::read(memory, self.unfinished(slot));
+            let ring = map_ring(&claim).ok().flatten().map(read);
+            let records = ring.map_or(slot.counts().buffered, |it| it.unawaited() as u64);
             let why = "nginx exited before Kafka or a spool had them";
             self.log_drop(&slot.name().read_text(), records, Reason::Shutdown, why);
         }
@@ -140,8 +143,18 @@ impl Slots {
         self.arena.get()?.claim_abandoned(number)
     }
 
-    /// Makes up, in a slot of ours, for what a death in the middle of a transfer has left in its
-    /// cluster's counts. Returns false if that must wait, which holds up nothing else.
+    /// Says how the moves have ended that the slot's last owner left.
+    pub(crate) fn unfinished(&self, slot: Slot) -> Unfinished {
+        Unfinished {
+            provisional_from: slot.provisional_from(),
+            are_taken: self.are_taken(slot),
+            has_write: slot.get(Field::Write) != 0,
+        }
+    }
+
+    /// Checks a cluster's counts after an adoption. They are exact unless a move between slots has met
+    /// damage or another master as well as a death, which is then made up for in a slot of ours.
+    /// Returns false if that must wait, which holds up nothing else.
     pub(crate) fn balance(&self, slot: Slot) -> bool {
         let lock = |arena: &'static Arena| {
             arena.claim_abandoned(Arena::COMMON).or_else(|| arena.claim_free(Arena::COMMON))
@@ -193,8 +206,8 @@ impl Slots {
     /// Returns a number that rises with each transfer, or `None` while one is under way or a slot
     /// cannot be read.
     fn completed_transfers(&self, name: &str) -> Option<u64> {
-        let count = |number| Some(self.slot(number)?.get(Field::Transfers));
-        self.numbers_of(name).map(|number| count(number).filter(|count| count % 2 == 0)).sum()
+        let count = |slot: Slot| (!slot.is_moving()).then(|| slot.get(Field::Transfers));
+        self.numbers_of(name).map(|number| count(self.slot(number)?)).sum()
     }
 
     fn used(&self) -> usize {

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use ngx_kafka_store::{Claim, Memory, Words, fail_point};
+use ngx_kafka_store::{Claim, RingMemory, Words, fail_point};
 
 use super::Counts;
 use super::seq_lock::SeqLock;
@@ -12,11 +12,24 @@ use super::seq_lock::SeqLock;
 #[derive(Clone, Copy)]
 pub struct Slot(pub(crate) &'static Words);
 
-/// Words that stand alone.
+pub(crate) const TAKES_FILES: u64 = 1;
+pub(crate) const GIVES_FILES: u64 = 2;
+
+/// Words that stand alone. There is room for sixteen.
 #[derive(Clone, Copy)]
 pub enum Field {
-    /// It rises before and after its owner publishes a move of records from another slot.
+    /// It rises with each move of records from another slot, and is odd while one is provisional.
     Transfers,
+    /// During such a move, the taking slot names its source, and the giving slot its taker.
+    Source,
+    Taker,
+    /// The same for a move of files, as [`TAKES_FILES`] and [`GIVES_FILES`].
+    MovingFiles,
+    /// The id of the write to the spool that is under way, and of the last that has happened.
+    Write,
+    Written,
+    /// So many spooled records are delivered, which the request that is under way will note.
+    Noting,
     /// It is zero for a ring that is not shared.
     RingSize,
     /// The token that the owner's files have in their names.
@@ -90,13 +103,9 @@ impl Slot {
         self.cluster_id().write_text("");
     }
 
-    /// Until [`end_transfer`](Self::end_transfer), the cluster's counts need not balance.
-    pub(crate) fn begin_transfer(self) {
-        self.set(Field::Transfers, self.get(Field::Transfers) | 1);
-    }
-
-    pub(crate) fn end_transfer(self) {
-        self.set(Field::Transfers, self.get(Field::Transfers).next_multiple_of(2));
+    /// While records move to or from it, its cluster's counts need not balance.
+    pub(crate) fn is_moving(self) -> bool {
+        [Field::Source, Field::Taker, Field::MovingFiles].iter().any(|&field| self.get(field) != 0)
     }
 
     fn seq_lock(self, start: usize, len: usize) -> SeqLock<'static> {
@@ -106,7 +115,7 @@ impl Slot {
 }
 
 /// Maps the ring that the slot's last owner left, if it had a shared one.
-pub(crate) fn map_ring(claim: &Claim) -> io::Result<Option<Memory>> {
+pub(crate) fn map_ring(claim: &Claim) -> io::Result<Option<RingMemory>> {
     let size = claim.words()[Field::RingSize as usize].load(SeqCst) as usize;
     (size > 0).then(|| claim.memory(size)).transpose()
 }
@@ -115,9 +124,16 @@ pub(crate) fn map_ring(claim: &Claim) -> io::Result<Option<Memory>> {
 pub(crate) fn vacate(claim: &Claim<'static>) {
     let slot = Slot(claim.words());
     slot.forget_brokers();
-    for field in
-        [Field::RingSize, Field::SpoolToken, Field::SpoolBytes, Field::BufferBytes, Field::Oldest]
-    {
+    for field in [
+        Field::RingSize,
+        Field::SpoolToken,
+        Field::SpoolBytes,
+        Field::BufferBytes,
+        Field::Oldest,
+        Field::MovingFiles,
+        Field::Write,
+        Field::Noting,
+    ] {
         slot.set(field, 0);
     }
     claim.vacate();

@@ -2,6 +2,7 @@
 
 use ngx_kafka_client::{Producer, Reason};
 use ngx_kafka_spool::{Found, SpoolResponse};
+use ngx_kafka_store::fail_point;
 
 use crate::adoption::Orphan;
 use crate::slots::{INTERRUPTED, SlotHandle};
@@ -19,13 +20,17 @@ pub fn count_claimed(
 ) {
     let expected = orphan.map_or(0, Orphan::spooled);
     let short = expected.saturating_sub(found.records);
-    // A write that a kill cut short is no loss: the ring still had its records.
+    // A write that was cut short is no loss: the ring still had its records.
     let damaged = short.min(found.missing);
     let gone = short - damaged;
+    // Where a death or a panic has interrupted a move, the other slot counts its other side.
+    let was_moved = orphan.is_none_or(Orphan::has_moved_files);
     producer.count_spooled(found.records);
-    handle.count_recovered(found.records.saturating_sub(expected));
+    if !was_moved {
+        handle.count_recovered(found.records.saturating_sub(expected));
+    }
     producer.count_loss(damaged, false, Reason::Corrupt, DAMAGED);
-    if gone > 0 {
+    if gone > 0 && !(was_moved && response.is_claim_final) {
         let why = if response.is_claim_final {
             producer.count_loss(gone, false, Reason::Lost, REMOVED);
             "someone else has removed them"
@@ -36,11 +41,11 @@ pub fn count_claimed(
         let text = format!("{gone} records of a worker that has gone are no longer in its files");
         response.remarks.push(format!("{text}: {why}"));
     }
-    handle.publish_transfer(producer, || {
-        if let Some(orphan) = orphan {
-            orphan.release_spool();
-        }
-    });
+    handle.publish(producer);
+    fail_point::reach("transfer");
+    if let Some(orphan) = orphan {
+        orphan.release_spool();
+    }
 }
 
 /// Counts the files of an earlier run, and records that have turned out damaged or gone.

@@ -11,11 +11,11 @@ use std::sync::mpsc::TryRecvError;
 
 use counting::{count_claimed, count_findings, recount};
 use ngx_kafka_client::{ErrorKind, ExportLimits, ExportScope, Millis, Producer};
-use ngx_kafka_spool::{MAX_TOKEN, Run, SpoolRequest, SpoolResponse, Stamp};
+use ngx_kafka_spool::{History, MAX_TOKEN, Run, SpoolRequest, SpoolResponse, Stamp};
 use replay::Replay;
 
 use crate::adoption::{Adoption, SpoolState};
-use crate::slots::SlotHandle;
+use crate::slots::{SlotHandle, TAKES_FILES};
 use crate::{Field, Host, SpoolOptions, SpoolSettings, SpoolThread, Stage};
 
 const MB: usize = 1024 * 1024;
@@ -27,6 +27,8 @@ const MAX_WRITE: usize = 2 * MB;
 const SURVEY_INTERVAL: Millis = 1_000;
 const RETRY_INTERVAL: Millis = 1_000;
 const REWIND_INTERVAL: Millis = 1_000;
+/// A token is held while its worker is still exiting, or another one is looking at its files.
+const HELD_INTERVAL: Millis = 100;
 /// The next pass waits a millisecond longer for each this much weight that was read in vain.
 const WASTE_PER_MILLI: Millis = 20_000;
 
@@ -50,14 +52,21 @@ pub struct Spooler {
     /// It spreads the surveys of a cluster's workers over time.
     jitter: u64,
     next_write: Millis,
+    last_write_id: u64,
     /// Once a pass over the files has ended, when the next one may begin.
     next_pass: Option<Millis>,
 }
 
 struct Sent {
-    has_write: bool,
+    /// It is zero if nothing is written.
+    write_id: u64,
     copies: usize,
+    /// The spool is noting so many batches, and that so many records were delivered.
+    batches: usize,
+    delivered: usize,
     recalls_leases: bool,
+    /// These are tokens.
+    inspect: Option<u64>,
     claim: Option<u64>,
 }
 
@@ -90,6 +99,7 @@ impl Spooler {
             next_claim: 0,
             jitter: token,
             next_write: 0,
+            last_write_id: token,
             next_pass: Some(0),
         })
     }
@@ -99,7 +109,10 @@ impl Spooler {
     }
 
     /// The producer has been rebuilt. Records being written are in its ring again as well.
-    pub fn start_over(&mut self) {
+    pub fn start_over(&mut self, handle: &SlotHandle) {
+        if self.sent.is_none() {
+            end_request(handle);
+        }
         self.replay.start_over();
         self.must_recall_leases = true;
         self.next_pass = Some(0);
@@ -121,12 +134,12 @@ impl Spooler {
         }
     }
 
-    /// Returns the token whose files are being taken over.
+    /// Returns the token whose files are being inspected or taken over.
     pub fn claim(&self) -> Option<u64> {
-        self.sent.as_ref()?.claim
+        self.sent.as_ref().and_then(|sent| sent.claim.or(sent.inspect))
     }
 
-    /// Whether an exit now would cause no duplicate.
+    /// Whether an exit now would leave nothing half done.
     pub fn is_at_rest(&self) -> bool {
         !self.is_busy() && !self.replay.is_midway()
     }
@@ -160,20 +173,17 @@ impl Spooler {
         &mut self,
         handle: &SlotHandle,
         producer: &mut Producer,
-        adoption: &Adoption,
+        adoption: &mut Adoption,
         now: Millis,
     ) {
         let Some((sent, mut response)) = self.poll_response() else { return };
-        if sent.has_write {
-            producer.finish_export(response.is_written, now);
-            self.is_check_due = true;
+        handle.publish(producer);
+        producer.count_replayed(sent.delivered);
+        if sent.write_id != 0 {
+            self.finish_write(&sent, &response, handle, producer, now);
         }
-        let mut leases = response.kept.iter().filter(|_| !self.must_recall_leases);
-        for _ in 0..sent.copies {
-            match leases.next() {
-                Some(&lease) => self.replay.receive_copy(lease, producer, now),
-                None => _ = producer.finish_copy(None),
-            }
+        for position in 0..sent.batches {
+            producer.finish_noting(response.noted.get(position).copied().unwrap_or(0), now);
         }
         self.bytes = response.bytes;
         self.oldest = response.oldest;
@@ -181,19 +191,13 @@ impl Spooler {
         if response.stamp != Stamp::UNKNOWN {
             handle.slot.set(Field::SpoolStamp, response.stamp.0);
         }
-
-        match (sent.claim, response.claimed) {
-            (Some(token), Some(found)) => {
-                let orphan = adoption.with_token(token);
-                count_claimed(handle, producer, orphan, found, &mut response);
-            }
-            (Some(_), None) => self.next_claim = now + RETRY_INTERVAL,
-            (None, _) => {}
-        }
+        self.finish_takeover(&sent, &mut response, handle, producer, adoption, now);
         count_findings(handle, producer, &response);
         if sent.recalls_leases {
             recount(handle, producer, response.records);
         }
+        handle.publish(producer);
+        end_request(handle);
 
         let path = self.settings.path.display().to_string();
         for remark in &response.remarks {
@@ -228,6 +232,57 @@ impl Spooler {
         self.next_pass = response.is_exhausted.then(|| self.next_pass.unwrap_or_else(pause));
     }
 
+    /// From the first store on, an adopter needs the files no longer to know where the records are.
+    fn finish_write(
+        &mut self,
+        sent: &Sent,
+        response: &SpoolResponse,
+        handle: &SlotHandle,
+        producer: &mut Producer,
+        now: Millis,
+    ) {
+        match response.is_written {
+            true => handle.slot.set(Field::Written, sent.write_id),
+            false => handle.slot.set(Field::Write, 0),
+        }
+        producer.finish_export(response.is_written, now);
+        let mut kept = response.kept.iter().filter(|_| !self.must_recall_leases);
+        for _ in 0..sent.copies {
+            match kept.next() {
+                Some(&first) => self.replay.receive_copy(first, producer),
+                None => _ = producer.finish_copy(None),
+            }
+        }
+        handle.publish(producer);
+        handle.slot.set(Field::Write, 0);
+        self.is_check_due = true;
+    }
+
+    fn finish_takeover(
+        &mut self,
+        sent: &Sent,
+        response: &mut SpoolResponse,
+        handle: &SlotHandle,
+        producer: &mut Producer,
+        adoption: &mut Adoption,
+        now: Millis,
+    ) {
+        let has_failed = response.error.is_some();
+        match (sent.inspect, response.inspected) {
+            (Some(_), None) if !has_failed => self.next_claim = now + HELD_INTERVAL,
+            (Some(token), inspection) => adoption.finish_inspection(token, inspection),
+            (None, _) => {}
+        }
+        let Some(token) = sent.claim else { return };
+        match (adoption.with_token(token), response.claimed) {
+            (orphan, Some(found)) => count_claimed(handle, producer, orphan, found, response),
+            (orphan, None) => {
+                orphan.inspect(|orphan| orphan.keep_files(has_failed));
+                self.next_claim = now + if has_failed { RETRY_INTERVAL } else { HELD_INTERVAL };
+            }
+        }
+    }
+
     /// Feeds the replay, and sends the next request if one is due. Returns whether there is more to
     /// do at once.
     pub fn work(
@@ -239,9 +294,9 @@ impl Spooler {
         now: Millis,
     ) -> bool {
         if stage != Stage::Serving {
-            self.replay.begin_no_more();
+            self.replay.wind_down(stage >= Stage::Securing);
         }
-        let has_more = self.replay.work(producer, stage >= Stage::OutOfTime, now);
+        let mut has_more = self.replay.work(producer, now);
         if self.sent.is_some() {
             return has_more;
         }
@@ -254,13 +309,15 @@ impl Spooler {
         let is_due = std::mem::take(&mut self.is_check_due)
             || producer.is_filling()
             || stage >= Stage::Securing;
+        let scope = self.scope(stage);
         if is_due {
+            has_more |= producer.return_leased(scope, now);
             let share = if producer.is_flowing(now) { 2 } else { 1 };
             let taken = bytes_of_all(handle) + self.write_size();
             self.has_room = taken < self.settings.max_size / share;
         }
         if is_due && is_surveyed && now >= self.next_write && producer.buffered().records > 0 {
-            self.plan_write(&mut request, handle, producer, adoption, stage, now);
+            self.plan_write(&mut request, scope, handle, producer, now);
         }
         if !is_surveyed || (stage == Stage::Serving && now >= self.next_survey) {
             let tokens =
@@ -268,30 +325,65 @@ impl Spooler {
             request.survey = Some(tokens.collect());
             self.next_survey = now + self.survey_interval(handle);
         }
+        if now >= self.next_claim {
+            request.inspect = adoption.begin_inspection();
+            let may_claim = stage == Stage::Serving && request.inspect.is_none();
+            request.claim = may_claim.then(|| adoption.begin_claim()).flatten();
+        }
         if stage == Stage::Serving {
-            request.claim = (now >= self.next_claim).then(|| adoption.begin_claim()).flatten();
             self.plan_replay(&mut request, now);
         }
-        if !request.write.is_empty()
-            || request.survey.is_some()
-            || request.claim.is_some()
-            || request.lease_weight > 0
-            || recall_leases
-            || self.replay.has_news()
-        {
-            self.replay.end_leases(&mut request);
-            let sent = Sent {
-                has_write: !request.write.is_empty(),
-                copies: request.copies,
-                recalls_leases: recall_leases,
-                claim: request.claim.map(|(token, _)| token),
-            };
-            // An adopter must not expect records of a file that this request removes.
-            handle.publish(producer);
-            self.thread.send(request);
-            self.sent = Some(sent);
+        // After a death, records that a claim has added could hide those that notes have taken away.
+        let may_report = request.claim.is_none() || recall_leases;
+        let delivered = if may_report { self.replay.report(&mut request, producer) } else { 0 };
+        if !request.is_empty() {
+            self.send(request, delivered, handle, producer);
         }
         has_more
+    }
+
+    /// The slot says what the request may change, for whoever finds it unanswered.
+    fn send(
+        &mut self,
+        mut request: SpoolRequest,
+        delivered: usize,
+        handle: &SlotHandle,
+        producer: &Producer,
+    ) {
+        if !request.write.is_empty() {
+            self.last_write_id += 1;
+            request.write_id = self.last_write_id;
+        }
+        handle.publish(producer);
+        handle.slot.set(Field::Write, request.write_id);
+        handle.slot.set(Field::Noting, delivered as u64);
+        if request.claim.is_some() {
+            handle.slot.set(Field::MovingFiles, TAKES_FILES);
+            handle.slot.set(Field::Transfers, handle.slot.get(Field::Transfers) + 2);
+        }
+        self.sent = Some(Sent {
+            write_id: request.write_id,
+            copies: request.write.iter().filter(|run| run.history != History::Unsent).count(),
+            batches: request.sending.len(),
+            delivered,
+            recalls_leases: request.recall_leases,
+            inspect: request.inspect.map(|predecessor| predecessor.token),
+            claim: request.claim.map(|predecessor| predecessor.token),
+        });
+        self.thread.send(request);
+    }
+
+    fn scope(&self, stage: Stage) -> ExportScope {
+        match stage {
+            Stage::Serving | Stage::Draining => ExportScope::Overdue {
+                after: self.settings.after,
+                is_exiting: stage == Stage::Draining,
+            },
+            // A client can keep the worker until it is killed.
+            Stage::Securing | Stage::OutOfTime => ExportScope::All,
+            // What is in flight has a moment to be answered, until the producer is halted.
+            Stage::Stopping | Stage::Stopped => ExportScope::Waiting,
+        }
     }
 
     /// Workers without files of their own take turns, so that all together keep the interval.
@@ -318,10 +410,9 @@ impl Spooler {
     fn plan_write(
         &mut self,
         request: &mut SpoolRequest,
+        scope: ExportScope,
         handle: &SlotHandle,
         producer: &mut Producer,
-        adoption: &Adoption,
-        stage: Stage,
         now: Millis,
     ) {
         let write_size = self.write_size();
@@ -330,19 +421,6 @@ impl Spooler {
         handle.slot.set(Field::SpoolBytes, self.bytes + write_size as u64);
         let taken = bytes_of_all(handle) - write_size;
         let room = |limit: usize| limit.saturating_sub(taken);
-        let runs;
-        let scope = match stage {
-            Stage::Serving | Stage::Draining => ExportScope::Overdue {
-                after: self.settings.after,
-                is_exiting: stage == Stage::Draining,
-            },
-            Stage::Securing => ExportScope::Unsent,
-            Stage::OutOfTime | Stage::Stopping | Stage::Stopped => {
-                // An orphan's records can reach the disk only through the ring.
-                runs = self.replay.runs_to_write_back(adoption.holds_records());
-                ExportScope::Last { partly_settled: &runs }
-            }
-        };
         let limits = ExportLimits {
             scope,
             write_size,
@@ -350,17 +428,19 @@ impl Spooler {
             room_for_stalled: room(self.settings.max_size / 2),
         };
         request.write = producer.export(limits, now);
-        // A stopping worker halts instead, but until then a client can keep it waiting for a kill.
-        if matches!(stage, Stage::Securing | Stage::OutOfTime) && request.write.is_empty() {
-            request.write = producer.export_copies(write_size, limits.room, now);
-            request.copies = request.write.len();
-        }
         let size: usize = request.write.iter().map(Run::size).sum();
         handle.slot.set(Field::SpoolBytes, self.bytes + size as u64);
     }
 
     fn write_size(&self) -> usize {
         segment_size(&self.settings).min(MAX_WRITE)
+    }
+}
+
+/// The counts that are published cover all that the last request has done.
+fn end_request(handle: &SlotHandle) {
+    for field in [Field::Write, Field::Noting, Field::MovingFiles] {
+        handle.slot.set(field, 0);
     }
 }
 

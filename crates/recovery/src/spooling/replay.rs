@@ -1,11 +1,14 @@
 //! Runs that are leased from the spool go to the producer as far as they can go on, and are given
 //! back otherwise.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 
-use ngx_kafka_client::{Admission, Flow, ImportSource, Millis, Producer};
-use ngx_kafka_spool::{Destination, Lease, Run, SpoolRequest};
-use ngx_kafka_store::{Backlog, StoredRecord};
+use ngx_kafka_client::{
+    Admission, BatchAdmission, Flow, ImportSource, LeaseEnd, Millis, Producer, Release,
+};
+use ngx_kafka_spool::{Destination, History, Run, Sending, SpoolRequest};
+use ngx_kafka_store::{Backlog, BatchId, NumberedBatch, StoredRecord};
 
 use super::pace::Pace;
 
@@ -18,83 +21,91 @@ const NEWS_TIMEOUT: Millis = 1_000;
 const STUCK: Millis = 3_000;
 /// A record can wait for the batch in flight and for one more, before its own goes.
 const ROUND_TRIPS: Millis = 3;
-/// One event may feed this many records.
+/// One event may feed this many records, or one batch that has more.
 const RECORDS_PER_EVENT: usize = 1024;
 
 #[derive(Default)]
 pub struct Replay {
     waiting: VecDeque<Waiting>,
-    under_way: HashMap<u32, UnderWay>,
+    /// These runs have records in the ring. Each goes by the number of its first record.
+    under_way: BTreeMap<u32, UnderWay>,
     /// What the runs that are not stuck have in the ring, and when each was fed.
     window: Backlog,
     feeds: VecDeque<(Millis, u32)>,
-    last_number: u32,
-    finished: Vec<Lease>,
-    returned: Vec<(Lease, Destination)>,
-    /// The weight of the runs that were given back in the present pass over the spool.
+    /// The spool has yet to hear of these. So many of the settled ones were delivered.
+    settled: Vec<Range<u32>>,
+    delivered: usize,
+    returned: Vec<Range<u32>>,
+    avoided: Vec<Destination>,
+    /// The weight of what was given back in the present pass over the spool.
     weight_returned: usize,
     pace: Pace,
 }
 
 struct Waiting {
-    lease: Lease,
     run: Run,
-    /// How much of its body has been fed, and under which number.
+    /// These are the numbers of its first record, and of the next to be fed.
+    first: u32,
+    next: u32,
+    /// So much of its body has been fed or given back.
     fed: usize,
-    number: u32,
     unknown_since: Option<Millis>,
 }
 
+#[derive(Default)]
 struct UnderWay {
-    lease: Lease,
+    /// So many of its records are in the ring, and this is its part of the window.
     records: usize,
-    /// Its records that are not settled, fed or not; and its part of the window.
-    unsettled: usize,
     in_window: Backlog,
     fed_at: Millis,
+    /// These records of a copy were never leased, and are settled with the last one that was.
+    others: Vec<Range<u32>>,
 }
 
 impl Replay {
-    pub fn receive(&mut self, runs: Vec<(Lease, Run)>) {
-        for (lease, run) in runs {
-            let number = self.next_number();
-            self.waiting.push_back(Waiting { lease, run, fed: 0, number, unknown_since: None });
-        }
+    pub fn receive(&mut self, runs: Vec<(u32, Run)>) {
+        let waiting =
+            |(first, run)| Waiting { run, first, next: first, fed: 0, unknown_since: None };
+        self.waiting.extend(runs.into_iter().map(waiting));
     }
 
     /// The producer's next copy has been written, and is leased as if it were being replayed.
-    pub fn receive_copy(&mut self, lease: Lease, producer: &mut Producer, now: Millis) {
-        let number = self.next_number();
-        match producer.finish_copy(Some(number)).records {
-            0 => self.finished.push(lease),
-            unsettled => {
-                let run = UnderWay {
-                    lease,
-                    records: lease.records(),
-                    unsettled,
-                    in_window: Backlog::default(),
-                    fed_at: now,
-                };
-                self.under_way.insert(number, run);
-            }
+    pub fn receive_copy(&mut self, first: u32, producer: &mut Producer) {
+        let lease = producer.finish_copy(Some(first));
+        if lease.leased == 0 {
+            self.settled.extend(lease.others);
+        } else {
+            let run =
+                UnderWay { records: lease.leased, others: lease.others, ..Default::default() };
+            self.under_way.insert(first, run);
         }
     }
 
     /// Returns the weight that is worth reading now.
     pub fn wanted_weight(&self) -> usize {
-        let waiting: usize =
-            self.waiting.iter().map(|it| Run::weight(it.run.body.len() - it.fed)).sum();
+        let waiting: usize = self.waiting.iter().map(Waiting::weight).sum();
         if waiting < AHEAD / 2 { AHEAD } else { 0 }
     }
 
-    /// Tells the spool which runs are finished or given back.
-    pub fn end_leases(&mut self, request: &mut SpoolRequest) {
-        request.finished = std::mem::take(&mut self.finished);
+    /// Tells the spool what has become of records, and which are to be sent next. Returns how many
+    /// of them were delivered.
+    ///
+    /// A broker may remember only a lane's last batch. So a batch is never noted before the one in
+    /// front of it is noted as settled.
+    pub fn report(&mut self, request: &mut SpoolRequest, producer: &mut Producer) -> usize {
+        self.collect(producer);
+        request.settled = std::mem::take(&mut self.settled);
         request.returned = std::mem::take(&mut self.returned);
+        request.avoided = std::mem::take(&mut self.avoided);
+        while let Some(batch) = producer.poll_unnoted() {
+            let (partition, history) = (batch.partition, batch.history);
+            request.sending.push(Sending { partition, history, records: batch.records });
+        }
+        std::mem::take(&mut self.delivered)
     }
 
     pub fn has_news(&self) -> bool {
-        !self.finished.is_empty()
+        !self.settled.is_empty()
     }
 
     pub fn begin_pass(&mut self) {
@@ -105,44 +116,30 @@ impl Replay {
         self.weight_returned
     }
 
-    /// An exiting worker finishes the runs that it has begun, which would else be duplicated.
-    pub fn begin_no_more(&mut self) {
-        self.waiting.retain(|waiting| waiting.fed > 0);
+    /// An exiting worker only finishes the runs that it has begun, and one that `is_leaving` not even
+    /// those. On a full disk, a run that is left half done can only be replayed whole.
+    pub fn wind_down(&mut self, is_leaving: bool) {
+        self.waiting.retain(|waiting| waiting.fed > 0 && !is_leaving);
     }
 
-    /// Forgets every lease that is not finished.
+    /// Forgets every lease that is not settled.
     pub fn start_over(&mut self) {
-        let finished = std::mem::take(&mut self.finished);
-        *self = Self { finished, last_number: self.last_number, ..Self::default() };
-    }
-
-    /// Returns the sorted numbers of the runs whose records should leave the ring by being written
-    /// again. Those are the ones that another replay would duplicate in part, or all if their room
-    /// is needed.
-    pub fn runs_to_write_back(&self, needs_room: bool) -> Vec<u32> {
-        let runs = self.under_way.iter().filter(|(_, it)| needs_room || it.unsettled < it.records);
-        let mut numbers: Vec<_> = runs.map(|(&number, _)| number).collect();
-        numbers.sort_unstable();
-        numbers
+        let settled = std::mem::take(&mut self.settled);
+        *self = Self { settled, delivered: self.delivered, ..Self::default() };
     }
 
     pub fn is_midway(&self) -> bool {
-        !self.under_way.is_empty()
+        !self.under_way.is_empty() || self.waiting.iter().any(|waiting| waiting.fed > 0)
     }
 
-    /// A worker that `is_leaving` takes the rest of its runs in at once, to put that on disk.
     /// Returns whether there is more to do at once.
-    pub fn work(&mut self, producer: &mut Producer, is_leaving: bool, now: Millis) -> bool {
+    pub fn work(&mut self, producer: &mut Producer, now: Millis) -> bool {
         self.collect(producer);
         if self.waiting.is_empty() && self.feeds.is_empty() {
             return false;
         }
         let round_trips = ROUND_TRIPS * producer.round_trip();
-        self.pass_over_stuck(if is_leaving {
-            now
-        } else {
-            now.saturating_sub(STUCK + round_trips)
-        });
+        self.pass_over_stuck(now.saturating_sub(STUCK + round_trips));
         let mut room = producer.import_window();
         room.records = room.records.saturating_sub(self.window.records);
         room.bytes = room.bytes.saturating_sub(self.window.bytes);
@@ -152,18 +149,17 @@ impl Replay {
         for mut waiting in std::mem::take(&mut self.waiting) {
             let has_room = room.records > 0 && room.bytes > 0 && budget > 0;
             let flow = if has_room { waiting.flow(producer, now) } else { Flow::Open };
-            let is_overdue = flow == Flow::Unknown
-                && now >= *waiting.unknown_since.get_or_insert(now) + NEWS_TIMEOUT + round_trips;
-            if waiting.fed == 0 && (flow == Flow::Stalled || is_overdue) {
-                self.weight_returned += Run::weight(waiting.run.body.len());
-                self.returned.push((waiting.lease, waiting.run.destination));
-                continue;
-            }
-            // One that has been begun is finished regardless, since it cannot be given back in part.
-            if has_room && (flow == Flow::Open || waiting.fed > 0) {
+            if flow == Flow::Open && has_room {
+                waiting.unknown_since = None;
                 self.feed(&mut waiting, producer, &mut room, &mut budget, now);
             }
-            if waiting.fed < waiting.run.body.len() {
+            let is_overdue = flow == Flow::Unknown
+                && now >= *waiting.unknown_since.get_or_insert(now) + NEWS_TIMEOUT + round_trips;
+            if flow == Flow::Stalled || is_overdue {
+                self.weight_returned += waiting.weight();
+                self.returned.push(waiting.next..waiting.end());
+                self.avoided.push(waiting.run.destination);
+            } else if waiting.next < waiting.end() {
                 self.waiting.push_back(waiting);
             }
         }
@@ -186,48 +182,66 @@ impl Replay {
         budget: &mut usize,
         now: Millis,
     ) {
-        let Waiting { lease, run, number, .. } = waiting;
-        let source = ImportSource::Spool { run: *number, partition: run.destination.partition };
-        let mut rest = &run.body[waiting.fed..];
-        let before = producer.buffered().bytes;
-        let mut records = 0;
-        while records < room.records.min(*budget)
-            && producer.buffered().bytes - before < room.bytes
-            && let Some(record) = StoredRecord::read(&run.destination.topic, &mut rest)
-            && producer.import(&record, source, now) == Admission::Taken
-        {
-            waiting.fed = run.body.len() - rest.len();
-            records += 1;
+        let (before, from) = (producer.buffered().bytes, waiting.next);
+        let mut records = waiting.feed_batch(producer, now);
+        if !matches!(waiting.run.history, History::Numbered(_)) {
+            let limit = Backlog { records: room.records.min(*budget), ..*room };
+            records = self.feed_records(waiting, producer, limit, now);
         }
+        *budget = budget.saturating_sub((waiting.next - from) as usize);
         if records > 0 {
-            let bytes = producer.buffered().bytes - before;
-            let new = UnderWay {
-                lease: *lease,
-                records: run.records,
-                unsettled: run.records,
-                in_window: Backlog::default(),
-                fed_at: now,
-            };
-            let under_way = self.under_way.entry(*number).or_insert(new);
-            under_way.in_window.add_all(Backlog { records, bytes });
+            let fed = Backlog { records, bytes: producer.buffered().bytes - before };
+            let under_way = self.under_way.entry(waiting.first).or_default();
+            under_way.records += records;
+            under_way.in_window.add_all(fed);
             under_way.fed_at = now;
-            self.window.add_all(Backlog { records, bytes });
-            self.feeds.push_back((now, *number));
-            room.records -= records;
-            room.bytes = room.bytes.saturating_sub(bytes);
-            *budget -= records;
+            self.window.add_all(fed);
+            self.feeds.push_back((now, waiting.first));
+            room.records = room.records.saturating_sub(fed.records);
+            room.bytes = room.bytes.saturating_sub(fed.bytes);
         }
     }
 
-    fn next_number(&mut self) -> u32 {
-        self.last_number = self.last_number.checked_add(1).unwrap_or(1);
-        self.last_number
+    /// Returns how many the producer has taken. Those for a partition that is down are given back.
+    fn feed_records(
+        &mut self,
+        waiting: &mut Waiting,
+        producer: &mut Producer,
+        limit: Backlog,
+        now: Millis,
+    ) -> usize {
+        let Waiting { run, next, fed, .. } = waiting;
+        let is_repeat = run.history != History::Unsent;
+        let (from, before) = (*next, producer.buffered().bytes);
+        let mut rest = &run.body[*fed..];
+        let mut taken = 0;
+        while ((*next - from) as usize) < limit.records
+            && producer.buffered().bytes - before < limit.bytes
+            && let Some(record) = StoredRecord::read(&run.destination.topic, &mut rest)
+        {
+            let partition = run.destination.partition;
+            let source = ImportSource::Spool { number: *next, partition, is_repeat };
+            match producer.import(&record, source, now) {
+                Admission::Taken => taken += 1,
+                Admission::NoRoom => break,
+                Admission::Stalled => {
+                    self.weight_returned += run.body.len() - rest.len() - *fed;
+                    match self.returned.last_mut() {
+                        Some(last) if last.end == *next => last.end += 1,
+                        _ => self.returned.push(*next..*next + 1),
+                    }
+                }
+            }
+            *fed = run.body.len() - rest.len();
+            *next += 1;
+        }
+        taken
     }
 
     /// The runs that were last fed at `time` or before give up their part of the window.
     fn pass_over_stuck(&mut self, time: Millis) {
-        while let Some(&(fed_at, number)) = self.feeds.front() {
-            match self.under_way.get_mut(&number).filter(|run| run.fed_at == fed_at) {
+        while let Some(&(fed_at, first)) = self.feeds.front() {
+            match self.under_way.get_mut(&first).filter(|run| run.fed_at == fed_at) {
                 Some(_) if fed_at > time => break,
                 Some(run) => self.window.remove_all(std::mem::take(&mut run.in_window)),
                 None => {}
@@ -237,26 +251,65 @@ impl Replay {
     }
 
     fn collect(&mut self, producer: &mut Producer) {
-        while let Some((number, settled)) = producer.poll_released() {
-            let Some(run) = self.under_way.get_mut(&number) else { continue };
-            run.unsettled -= settled.records;
+        while let Some(Release { numbers, bytes, end }) = producer.poll_released() {
+            let records = numbers.len();
+            let run = self.under_way.range_mut(..=numbers.start).next_back();
+            self.delivered += if end == LeaseEnd::Delivered { records } else { 0 };
+            match end {
+                LeaseEnd::Delivered | LeaseEnd::Failed => self.settled.push(numbers),
+                LeaseEnd::Returned => self.returned.push(numbers),
+            }
+            let Some((&first, run)) = run else { continue };
             let freed = Backlog {
-                records: settled.records.min(run.in_window.records),
-                bytes: settled.bytes.min(run.in_window.bytes),
+                records: records.min(run.in_window.records),
+                bytes: bytes.min(run.in_window.bytes),
             };
             run.in_window.remove_all(freed);
             self.window.remove_all(freed);
-            if run.unsettled == 0 {
-                self.finished.extend(self.under_way.remove(&number).map(|run| run.lease));
+            run.records -= records;
+            if run.records == 0 {
+                self.settled
+                    .extend(self.under_way.remove(&first).into_iter().flat_map(|it| it.others));
             }
         }
     }
 }
 
 impl Waiting {
+    fn end(&self) -> u32 {
+        self.first + self.run.records as u32
+    }
+
+    fn weight(&self) -> usize {
+        Run::weight(self.run.body.len() - self.fed)
+    }
+
     fn flow(&self, producer: &mut Producer, now: Millis) -> Flow {
         let Destination { topic, partition } = &self.run.destination;
         let next = StoredRecord::read(topic, &mut &self.run.body[self.fed..]);
         next.map_or(Flow::Stalled, |record| producer.flow(&record, *partition, now))
+    }
+
+    /// A run with numbers goes whole, and loses them if it cannot. Returns how many were taken.
+    fn feed_batch(&mut self, producer: &mut Producer, now: Millis) -> usize {
+        let Some((id, partition)) = self.numbers() else { return 0 };
+        if !producer.may_take_batch(self.run.size_in_ring()) {
+            return 0;
+        }
+        let batch = NumberedBatch { partition, id, records: self.run.stored().collect() };
+        match producer.import_batch(&batch, Some(self.first), now) {
+            BatchAdmission::Taken => {
+                (self.next, self.fed) = (self.end(), self.run.body.len());
+                return self.run.records;
+            }
+            BatchAdmission::Unfit => self.run.history = History::MaybeWritten,
+            BatchAdmission::NoRoom => {}
+        }
+        0
+    }
+
+    fn numbers(&self) -> Option<(BatchId, u32)> {
+        let History::Numbered(id) = self.run.history else { return None };
+        Some((id, self.run.destination.partition?))
     }
 }

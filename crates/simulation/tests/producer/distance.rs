@@ -13,6 +13,7 @@ const STORED: StoredRecord = StoredRecord {
     partition: None,
     is_hash: false,
     is_trusted: true,
+    is_awaited: false,
     timestamp: 0,
     key: None,
     value: None,

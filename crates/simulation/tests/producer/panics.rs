@@ -21,7 +21,8 @@ fn a_panic_anywhere_costs_no_record_and_every_duplicate_is_counted() {
         let mut dice = rng.fork();
         let points = reached.clone();
         fail_point::set_hook(Some(Box::new(move |point| {
-            if dice.u32(..if point == "commit" { 400 } else { 60 }) == 0 {
+            // Only `Recovery` can count what a panic between two frees has left uncounted.
+            if point != "free" && dice.u32(..if point == "commit" { 400 } else { 60 }) == 0 {
                 points.borrow_mut().insert(point);
                 resume_unwind(Box::new(Injected));
             }
@@ -32,7 +33,7 @@ fn a_panic_anywhere_costs_no_record_and_every_duplicate_is_counted() {
         world.run_for(600_000);
         check(&world);
     }
-    let expected = ["answer", "commit", "delivered", "dispatch", "metadata", "move"];
+    let expected = ["answer", "commit", "delivered", "dispatch", "metadata", "move", "published"];
     assert_eq!(reached.take(), expected.into());
 }
 

@@ -48,7 +48,7 @@ impl Metered {
         self.call(|producer| match catch_unwind(AssertUnwindSafe(|| work(producer))) {
             Ok(result) => Some(result),
             Err(panic) if panic.is::<Injected>() => {
-                producer.rebuild(now.into(), now);
+                producer.rebuild(None, now.into(), now);
                 None
             }
             Err(panic) => resume_unwind(panic),

@@ -1,18 +1,36 @@
 //! Holds what reached Kafka, and what was counted, against the promises of `docs/delivery.md`.
 //!
-//! Each record has a number. Whatever excuses a loss or a duplicate names the very records that it
-//! excuses, at the moment when it happens.
+//! Each record has a number. Whatever excuses a loss names the very records that it excuses, at the
+//! moment when it happens. No record may arrive twice unless the run has met a [`Doubt`].
 
 use std::collections::BTreeSet;
 
-use ngx_kafka_client::{Millis, Reason};
+use ngx_kafka_client::{Failure, Millis, Reason};
 use ngx_kafka_recovery::Counts;
 use ngx_kafka_simulation::Cluster;
 
+use crate::in_flight::InFlight;
 use crate::worker::Worker;
 
 /// The step of a worker that is killed between two events.
 pub const AT_REST: &str = "rest";
+
+/// What the manual names as a cause of duplicates. All but the last are counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Doubt {
+    NoIdempotence,
+    /// A broker has forgotten or disowned a producer id.
+    ForgottenProducer,
+    /// A topic or the whole cluster has been made anew.
+    ReplacedTopic,
+    /// A batch cannot be repeated as it was, for its size.
+    SmallerLimit,
+    FullDisk,
+    /// A worker has gone during a write, and another master has been at the files.
+    ForeignTakeover,
+    Panic,
+    PowerLoss,
+}
 
 #[derive(Default)]
 pub struct Audit {
@@ -25,15 +43,13 @@ pub struct Audit {
     left_behind: u64,
     /// The steps at which workers were killed.
     pub kills: BTreeSet<&'static str>,
-    /// An adopter that is interrupted as it copies a record leaves that in both rings.
-    interrupted_imports: usize,
+    pub doubts: BTreeSet<Doubt>,
     /// Some offers were interrupted, and may not have been counted.
     interrupted_offers: u64,
-    /// A worker has gone, or started afresh, other than by draining.
-    has_interruptions: bool,
+    /// So many records were on disk as copies that their worker had settled or was waiting for.
+    stale_copies: u64,
     /// A worker has been killed, or has panicked, in the middle of an event.
     pub has_broken_off_work: bool,
-    has_lost_power: bool,
     /// These masters have had a cluster renamed.
     renamed: BTreeSet<usize>,
 }
@@ -43,9 +59,13 @@ pub struct Sent {
     master: usize,
     pub time: Millis,
     is_refused: bool,
+    is_awaited: bool,
     has_been_synced: bool,
     loss: Loss,
-    duplicates_allowed: u32,
+    /// So often, it was in flight at a worker that went.
+    interruptions: u32,
+    /// One of those went in the middle of an event, perhaps before it had published its count.
+    may_be_uncounted: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,20 +73,22 @@ enum Loss {
     Forbidden,
     /// It must be logged or counted.
     Reported,
-    /// Nobody was left to report it.
+    /// Nobody was left to report it, or its sender has not been told of a delivery.
     Silent,
 }
 
 impl Sent {
-    pub fn new(worker: &Worker, time: Millis) -> Self {
+    pub fn new(worker: &Worker, is_awaited: bool, time: Millis) -> Self {
         Self {
             worker: worker.id,
             master: worker.master,
             time,
             is_refused: false,
+            is_awaited,
             has_been_synced: false,
-            loss: Loss::Forbidden,
-            duplicates_allowed: 0,
+            loss: if is_awaited { Loss::Silent } else { Loss::Forbidden },
+            interruptions: 0,
+            may_be_uncounted: false,
         }
     }
 }
@@ -88,28 +110,32 @@ impl Audit {
         self.interrupted_offers += u64::from(reason.is_none());
     }
 
+    pub fn note_outcome(&mut self, number: u64, failure: Option<Failure>) {
+        assert!(failure.is_none_or(|it| it.maybe_written), "record {number}: {failure:?}");
+        if failure.is_none() {
+            self.sent[number as usize].loss = Loss::Forbidden;
+        }
+    }
+
     pub fn note_synced(&mut self, numbers: &[u64]) {
         for &number in numbers {
             self.sent[number as usize].has_been_synced = true;
         }
     }
 
-    pub fn note_kill(&mut self, step: &'static str, in_flight: Vec<u64>) {
+    pub fn note_kill(&mut self, step: &'static str, in_flight: InFlight) {
         self.kills.insert(step);
         self.note_interruption(step, in_flight);
     }
 
-    /// A worker has been killed, or has panicked.
-    pub fn note_interruption(&mut self, step: &'static str, in_flight: Vec<u64>) {
+    /// A worker has been killed, has panicked, or has exited without draining.
+    pub fn note_interruption(&mut self, step: &'static str, in_flight: InFlight) {
         self.has_broken_off_work |= step != AT_REST;
-        self.interrupted_imports += usize::from(["commit", "import"].contains(&step));
-        self.excuse_duplicates(in_flight);
-    }
-
-    pub fn excuse_duplicates(&mut self, in_flight: Vec<u64>) {
-        self.has_interruptions = true;
-        for number in in_flight {
-            self.sent[number as usize].duplicates_allowed += 1;
+        self.stale_copies += in_flight.copies as u64;
+        for number in in_flight.records {
+            let sent = &mut self.sent[number as usize];
+            sent.interruptions += 1;
+            sent.may_be_uncounted |= step != AT_REST;
         }
     }
 
@@ -118,10 +144,6 @@ impl Audit {
         for sent in self.unsynced(master).filter(|sent| !is_promised(sent)) {
             sent.loss = Loss::Silent;
         }
-    }
-
-    pub fn note_power_loss(&mut self) {
-        self.has_lost_power = true;
     }
 
     pub fn note_renaming(&mut self, master: usize) {
@@ -152,15 +174,18 @@ impl Audit {
         copies
     }
 
-    pub fn check(&self, cluster: &Cluster) {
+    pub fn check(&self, cluster: &Cluster, is_compressed: bool) {
+        check_numbers(cluster);
         let copies = self.copies(cluster);
         self.check_losses(&copies);
-        self.check_duplicates(&copies);
+        self.check_duplicates(&copies, is_compressed);
         self.check_counts(&copies);
     }
 
+    /// An awaited record is not promised to anyone before its outcome, and is delivered by then.
     fn unsynced(&mut self, master: usize) -> impl Iterator<Item = &mut Sent> {
-        self.sent.iter_mut().filter(move |sent| sent.master == master && !sent.has_been_synced)
+        let all = self.sent.iter_mut().filter(|sent| !sent.is_awaited);
+        all.filter(move |sent| sent.master == master && !sent.has_been_synced)
     }
 
     fn dropped(&self, reason: Reason) -> u64 {
@@ -187,41 +212,77 @@ impl Audit {
         assert!(to_report <= reported, "{to_report} records are lost, and {reported} reported");
     }
 
-    fn check_duplicates(&self, copies: &[u32]) {
-        let is_excused = |number: usize| copies[number] <= 1 + self.sent[number].duplicates_allowed;
-        let unexcused: Vec<_> = (0..copies.len()).filter(|&number| !is_excused(number)).collect();
-        assert!(
-            unexcused.len() <= self.interrupted_imports,
-            "records {unexcused:?} are duplicated, and were not in flight"
-        );
+    fn check_duplicates(&self, copies: &[u32], is_compressed: bool) {
+        let counted = self.totals.stats.maybe_duplicated;
+        let twice: Vec<_> = (0..copies.len()).filter(|&number| copies[number] > 1).collect();
+        if self.doubts.is_empty() {
+            assert!(twice.is_empty(), "records {twice:?} are duplicated");
+            // A replayed batch is noted before it turns out too large, and nobody else can know that.
+            assert!(counted == 0 || is_compressed, "{counted} records count as maybe duplicated");
+        }
+        let is_in_flight = |&number: &usize| copies[number] <= 1 + self.sent[number].interruptions;
+        let only_at_deaths = [Doubt::ForeignTakeover, Doubt::Panic, Doubt::PowerLoss].into();
+        if self.doubts.is_subset(&only_at_deaths) {
+            assert!(twice.iter().all(is_in_flight), "some of {twice:?} were not in flight");
+        }
+        let is_excused = |number: &&usize| {
+            let has_lost_power = self.doubts.contains(&Doubt::PowerLoss);
+            self.sent[**number].may_be_uncounted
+                || (has_lost_power && self.sent[**number].interruptions > 0)
+        };
+        let to_count = twice.iter().filter(|number| !is_excused(number)).count() as u64;
+        assert!(to_count <= counted, "{twice:?} are duplicated, and only {counted} counted");
+        let may_repeat_awaited =
+            [Doubt::NoIdempotence, Doubt::ReplacedTopic, Doubt::ForgottenProducer];
+        if !may_repeat_awaited.iter().any(|doubt| self.doubts.contains(doubt)) {
+            assert!(
+                twice.iter().all(|&number| !self.sent[number].is_awaited),
+                "one of {twice:?} was awaited"
+            );
+        }
     }
 
     fn check_counts(&self, copies: &[u32]) {
         let Counts { stats, recovered, .. } = &self.totals;
         let refused = self.sent.iter().filter(|sent| sent.is_refused).count() as u64;
-        let counted = self.dropped(Reason::BufferFull) + self.dropped(Reason::SpoolFull);
+        let failed = |reason: Reason| self.dropped(reason) + stats.refused[reason as usize];
+        let counted = failed(Reason::BufferFull) + failed(Reason::SpoolFull);
         assert!(
             (counted..=counted + self.interrupted_offers).contains(&refused),
             "{refused} records were refused, and {counted} counted"
         );
         // No file is removed or damaged here, except that a write can be cut short.
         assert_eq!(self.dropped(Reason::Lost), 0, "records are counted as lost");
-        let has_torn_write = self.has_lost_power || self.kills.contains("disk write");
+        let has_torn_write = self.doubts.contains(&Doubt::PowerLoss)
+            || (self.kills.contains("disk write") && self.masters > 1);
         assert!(has_torn_write || self.dropped(Reason::Corrupt) == 0, "records count as corrupt");
         assert!(!self.renamed.is_empty() || self.dropped(Reason::Shutdown) == 0);
 
-        // Records that change hands at a death or an upgrade may count as delivered by the one, and
-        // then as recovered by the other.
+        // Records that change hands at an upgrade count as delivered by the one master, and then as
+        // recovered by the other.
         let arrived = copies.iter().map(|&copies| u64::from(copies)).sum::<u64>();
-        let unique = copies.iter().filter(|&&copies| copies > 0).count() as u64;
         let delivered = stats.delivered;
-        assert!(delivered <= unique + recovered, "{delivered} are counted, and {unique} arrived");
-        if !self.has_interruptions {
-            assert_eq!(arrived, unique);
-        }
-        if !self.has_interruptions && self.masters == 1 {
-            assert_eq!((delivered, *recovered), (unique, 0));
-            assert_eq!(stats.offered, self.sent.len() as u64);
+        let repeated = stats.maybe_duplicated + recovered;
+        assert!(delivered <= arrived + repeated, "{delivered} are counted, and {arrived} arrived");
+        if self.doubts.is_empty() && self.masters == 1 && self.renamed.is_empty() {
+            assert!(*recovered <= self.stale_copies, "{recovered} records came from nowhere");
+            assert!(
+                (arrived..=arrived + recovered).contains(&delivered),
+                "{delivered} are counted, and {arrived} arrived"
+            );
+            let offered = self.sent.len() as u64;
+            let may_be_uncounted = self.interrupted_offers;
+            assert!(
+                (offered - may_be_uncounted..=offered).contains(&stats.offered),
+                "{offered} were offered, and {} counted",
+                stats.offered
+            );
         }
     }
+}
+
+/// A broker that takes a batch for a repeat never looks at its records, so this does.
+pub fn check_numbers(cluster: &Cluster) {
+    let discarded: Vec<_> = cluster.logs.values().flat_map(|log| &log.discarded).collect();
+    assert!(discarded.is_empty(), "records {discarded:?} went under the numbers of others");
 }

@@ -1,17 +1,20 @@
 //! What `docs/delivery.md` calls in flight, observed from outside a worker: one batch for each
-//! partition, one write to the spool, and the runs being replayed. Only those records may be
-//! duplicated when the worker goes.
+//! partition and producer id, and one write to the spool.
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use kafka_protocol::messages::{ApiKey, ProduceRequest};
 use kafka_protocol::protocol::{Decodable, decode_request_header_from_buffer};
+use kafka_protocol::records::RecordBatchDecoder;
 use ngx_kafka_client::ConnectionId;
-use ngx_kafka_spool::{Lease, Run, SpoolRequest, SpoolResponse};
+use ngx_kafka_spool::{History, Run, SpoolRequest};
 
-/// In each record's value, this follows the number.
-pub const MARK: [u8; 4] = *b"#rec";
+pub struct InFlight {
+    pub records: Vec<u64>,
+    /// The worker has put so many records on disk as copies.
+    pub copies: usize,
+}
 
 #[derive(Default)]
 pub struct DiskTraffic {
@@ -19,7 +22,7 @@ pub struct DiskTraffic {
     writing: Vec<u64>,
     /// Those of the last write, while the worker acts on its result.
     written: Vec<u64>,
-    leased: Vec<(Lease, Vec<u64>)>,
+    copies: usize,
 }
 
 /// The bytes that a worker has sent to brokers.
@@ -31,28 +34,14 @@ pub struct WireTraffic {
 
 impl DiskTraffic {
     pub fn note_request(&mut self, request: &SpoolRequest) {
+        let numbers_of = |run: &Run| run.stored().map(|it| number_of(it.value)).collect::<Vec<_>>();
         self.writing = request.write.iter().flat_map(numbers_of).collect();
+        let copies = request.write.iter().filter(|run| run.history != History::Unsent);
+        self.copies += copies.map(|run| run.records).sum::<usize>();
     }
 
     pub fn note_response(&mut self) {
         self.written = std::mem::take(&mut self.writing);
-    }
-
-    /// Notes what passes between the worker and its spool, which `serve` may not survive.
-    pub fn serve(
-        &mut self,
-        request: SpoolRequest,
-        serve: impl FnOnce(SpoolRequest) -> SpoolResponse,
-    ) -> SpoolResponse {
-        let copies = &request.write[request.write.len() - request.copies..];
-        let copies: Vec<_> = copies.iter().map(numbers_of).collect();
-        let returned = request.returned.iter().map(|(lease, _)| *lease);
-        let ended: Vec<_> = returned.chain(request.finished.iter().copied()).collect();
-        let response = serve(request);
-        self.leased.retain(|(lease, _)| !ended.contains(lease));
-        self.leased.extend(response.kept.iter().copied().zip(copies));
-        self.leased.extend(response.leased.iter().map(|(lease, run)| (*lease, numbers_of(run))));
-        response
     }
 
     pub fn writing(&self) -> &[u64] {
@@ -63,9 +52,8 @@ impl DiskTraffic {
         self.written.clear();
     }
 
-    pub fn in_flight(&self) -> Vec<u64> {
-        let leased = self.leased.iter().flat_map(|(_, numbers)| numbers);
-        leased.chain(&self.writing).chain(&self.written).copied().collect()
+    pub fn in_flight(&self) -> InFlight {
+        InFlight { records: [&self.writing[..], &self.written].concat(), copies: self.copies }
     }
 }
 
@@ -81,7 +69,7 @@ impl WireTraffic {
         }
     }
 
-    /// Returns the records of the last batch to each partition, and starts anew.
+    /// Returns the records of the last batch to each partition under each id, and starts anew.
     pub fn take_in_flight(&mut self) -> Vec<u64> {
         let mut last = BTreeMap::new();
         let is_produce = |it: &Bytes| it.starts_with(&(ApiKey::Produce as i16).to_be_bytes());
@@ -90,21 +78,21 @@ impl WireTraffic {
             let request = ProduceRequest::decode(&mut request, header.request_api_version).unwrap();
             for topic in request.topic_data {
                 for partition in topic.partition_data {
-                    let key = (topic.name.clone(), topic.topic_id, partition.index);
-                    last.insert(key, partition.records.unwrap());
+                    let batch = partition.records.unwrap();
+                    let producer_id = batch.slice(43..51);
+                    last.insert(
+                        (topic.name.clone(), topic.topic_id, partition.index, producer_id),
+                        batch,
+                    );
                 }
             }
         }
-        last.values().flat_map(|batch| numbers_in(batch)).collect()
+        let records =
+            last.values_mut().flat_map(|it| RecordBatchDecoder::decode(it).unwrap().records);
+        records.map(|record| number_of(record.value.as_deref())).collect()
     }
 }
 
-fn numbers_of(run: &Run) -> Vec<u64> {
-    numbers_in(&run.body)
-}
-
-fn numbers_in(bytes: &[u8]) -> Vec<u64> {
-    let marks =
-        (8..bytes.len()).filter(|&at| bytes[at] == MARK[0] && bytes[at..].starts_with(&MARK));
-    marks.map(|at| u64::from_be_bytes(bytes[at - 8..at].try_into().unwrap())).collect()
+fn number_of(value: Option<&[u8]>) -> u64 {
+    u64::from_be_bytes(*value.unwrap().first_chunk().unwrap())
 }

@@ -37,8 +37,10 @@ fn a_seed_always_gives_the_same_run() {
 }
 
 #[test]
-fn workers_are_killed_at_every_kind_of_step() {
-    let reached: BTreeSet<_> = (0..300).flat_map(|seed| random::run(seed).kills).collect();
+fn workers_and_their_adopters_are_killed_at_every_kind_of_step_where_no_duplicate_is_excused() {
+    let runs: Vec<_> = (0..600).map(random::run).filter(|run| run.is_exact).collect();
+    let adopters = runs.iter().filter(|run| run.has_killed_adopter).count();
+    assert!(runs.len() > 250 && adopters > 50, "{adopters} adopters in {} runs", runs.len());
+    let reached: BTreeSet<_> = runs.into_iter().flat_map(|run| run.kills).collect();
     let missing: Vec<_> = random::STEPS.iter().filter(|step| !reached.contains(*step)).collect();
     assert!(missing.is_empty(), "no worker was killed at {missing:?}");
-}

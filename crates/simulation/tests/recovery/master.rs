@@ -1,6 +1,6 @@
 //! A master: its shared memory, its configuration, and the totals of its workers.
 
-use ngx_kafka_recovery::{Counts, Field, Settings, Slots};
+use ngx_kafka_recovery::{Counts, Field, Settings, Slot, Slots};
 use ngx_kafka_store::Arena;
 
 use crate::kernel;
@@ -14,6 +14,8 @@ pub struct Master {
     pub is_stopping: bool,
     /// Something has happened after which the manual allows it to leave records behind.
     pub may_leave_records: bool,
+    /// These are the tokens of its workers that have gone without draining.
+    pub gone_tokens: Vec<u64>,
 }
 
 impl Master {
@@ -22,7 +24,16 @@ impl Master {
         let slots = Slots::default();
         slots.set_arena(arena);
         slots.start_generation();
-        Self { id, arena, slots, settings, workers, is_stopping: false, may_leave_records: false }
+        Self {
+            id,
+            arena,
+            slots,
+            settings,
+            workers,
+            is_stopping: false,
+            may_leave_records: false,
+            gone_tokens: Vec::new(),
+        }
     }
 
     pub fn totals(&self) -> Counts {
@@ -44,6 +55,16 @@ impl Master {
 
     pub fn has_orphans(&self) -> bool {
         (0..self.slots.all().count()).any(|slot| self.arena.is_abandoned(slot))
+    }
+
+    /// Whether a slot has a write under way that began under another stamp, and no worker that lives.
+    pub fn has_write_in_doubt(&self, stamp: u64) -> bool {
+        let is_in_doubt = |slot: Slot| {
+            slot.get(Field::Write) != 0
+                && slot.get(Field::SpoolStamp) != stamp
+                && self.gone_tokens.contains(&slot.get(Field::SpoolToken))
+        };
+        !self.gone_tokens.is_empty() && self.slots.all().any(is_in_doubt)
     }
 
     /// Returns how many slots a process has, or had when it died unnoticed.

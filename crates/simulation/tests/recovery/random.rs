@@ -8,17 +8,22 @@ use ngx_kafka_recovery::{Role, Settings, SpoolSettings};
 use ngx_kafka_simulation::BROKERS;
 use ngx_kafka_testkit::{Rng, pick};
 
-use crate::audit::AT_REST;
+use crate::audit::{AT_REST, Doubt, check_numbers};
+use crate::disk::Volume;
 use crate::kernel::{self, Trap};
+use crate::model_disk::Model;
+use crate::threads::EPOCH;
 use crate::world::{Draft, World};
 
 const ROUNDS: usize = 40;
 const TOPICS: [&str; 2] = ["a", "b"];
+const BUFFERS: [usize; 2] = [16 * 1024, 64 * 1024];
+const DAY: Millis = 24 * 3_600_000;
 /// A spool of this size has room for all that a run sends.
 pub const ROOMY: usize = 2 * 1024 * 1024;
 
 /// Where a worker can be killed in the middle of its work. It can panic at the first seven.
-pub const STEPS: [&str; 16] = [
+pub const STEPS: [&str; 22] = [
     "commit",
     "dispatch",
     "answer",
@@ -26,6 +31,12 @@ pub const STEPS: [&str; 16] = [
     "export",
     "import",
     "transfer",
+    "published",
+    "tagged",
+    "settled",
+    "free",
+    "leased",
+    "taken",
     "balance",
     "metadata",
     "publish",
@@ -40,6 +51,9 @@ pub const STEPS: [&str; 16] = [
 #[derive(Debug, PartialEq)]
 pub struct Summary {
     pub kills: BTreeSet<&'static str>,
+    pub has_killed_adopter: bool,
+    /// Nothing has happened that excuses a duplicate.
+    pub is_exact: bool,
     trace: u64,
 }
 
@@ -56,6 +70,13 @@ struct Run {
     world: World,
     rng: Rng,
     upheaval: Upheaval,
+    /// Brokers may forget producers, lower their limits, and have their topics made anew.
+    is_kafka_forgetful: bool,
+    /// So many of sixteen records are awaited.
+    awaited: u8,
+    buffer: usize,
+    /// These are the spool's files as they were at some time.
+    backup: Vec<(String, Vec<u8>)>,
     /// The size of the spool, if there is one.
     spool: Option<usize>,
     name: String,
@@ -75,6 +96,9 @@ pub fn run(seed: u64) -> Summary {
         let pause = pick(&mut run.rng, &[0, 1, 2, 5, 20, 100, 300, 700, 2500]);
         run.world.run_for(pause);
         run.world.check_balance();
+        if run.rng.u8(..40) == 0 {
+            run.backup = run.world.volume.model.files();
+        }
         if run.world.masters.is_empty() {
             run.start_master();
         }
@@ -86,14 +110,29 @@ pub fn run(seed: u64) -> Summary {
         run.start_master();
     }
     run.world.finish();
-    Summary { kills: run.world.audit.kills.clone(), trace: run.world.network.trace.finish() }
+    if !run.backup.is_empty() {
+        run.restore_backup();
+    }
+    let World { audit, has_killed_adopter, network, .. } = &run.world;
+    Summary {
+        kills: audit.kills.clone(),
+        has_killed_adopter: *has_killed_adopter,
+        is_exact: audit.doubts.is_empty(),
+        trace: network.trace.finish(),
+    }
 }
 
 impl Run {
     fn new(mut rng: Rng) -> Self {
         let latency = pick(&mut rng, &[0, 0, 0, 30, 500, 1300, 5000]);
         let config = Config {
-            idempotence: IdempotenceMode::Required,
+            idempotence: if rng.u8(..20) == 0 {
+                IdempotenceMode::Off
+            } else {
+                IdempotenceMode::Required
+            },
+            compression: (rng.u8(..4) == 0)
+                .then_some(Compression { codec: Codec::Lz4, level: None }),
             linger: pick(&mut rng, &[0, 100, 100]),
             max_request_size: pick(&mut rng, &[2500, 20_000]),
             send_rate: SendRate { bytes: None, records: (rng.u8(..10) == 0).then_some(100) },
@@ -104,6 +143,9 @@ impl Run {
             ..Config::default()
         };
         let mut world = World::new(config, rng.fork());
+        if world.config.idempotence == IdempotenceMode::Off {
+            world.audit.doubts.insert(Doubt::NoIdempotence);
+        }
         for topic in TOPICS {
             world.cluster.create_topic(topic, rng.usize(1..4));
         }
@@ -117,16 +159,35 @@ impl Run {
         use Upheaval::*;
         let upheaval = pick(&mut rng, &[Reloads, Kills, Kills, Restarts, Restarts, Disasters]);
         world.tell(format_args!("{upheaval:?}, latency {latency}, disk {}", world.disk_latency));
-        Self { world, rng, upheaval, spool, name: "default".into() }
+        let is_kafka_forgetful = rng.u8(..5) == 0;
+        if is_kafka_forgetful && rng.u8(..3) == 0 {
+            world.record_age = DAY + 1;
+            world.audit.doubts.insert(Doubt::ForgottenProducer);
+        }
+        Self {
+            is_kafka_forgetful,
+            awaited: pick(&mut rng, &[0, 0, 2]),
+            buffer: pick(&mut rng, &BUFFERS),
+            backup: Vec::new(),
+            name: "default".into(),
+            world,
+            rng,
+            upheaval,
+            spool,
+        }
     }
 
     fn settings(&mut self) -> Settings {
         let rng = &mut self.rng;
         let after = pick(rng, &[0, 2_000, 3_600_000]);
+        if rng.u8(..10) == 0 {
+            let before = std::mem::replace(&mut self.buffer, pick(rng, &BUFFERS));
+            self.world.audit.doubts.extend((self.buffer < before).then_some(Doubt::SmallerLimit));
+        }
         Settings {
             name: self.name.clone(),
             role: Role::Worker,
-            buffer: pick(rng, &[16 * 1024, 64 * 1024]),
+            buffer: self.buffer,
             spool: self.spool.map(|max_size| spool(max_size, after)),
             drain_timeout: pick(rng, &[0, 1_000, 10_000]),
         }
@@ -148,6 +209,7 @@ impl Run {
                 topic: pick(&mut self.rng, &TOPICS),
                 key: self.rng.bool().then_some(&key),
                 len: pick(&mut self.rng, &[1, 40, 400]),
+                is_awaited: self.rng.u8(..16) < self.awaited,
             };
             self.world.offer(id, draft);
         }
@@ -155,7 +217,7 @@ impl Run {
 
     fn disturb_kafka(&mut self) {
         let broker = self.rng.usize(..BROKERS);
-        let fault = self.rng.u8(..12);
+        let fault = self.rng.u8(..if self.is_kafka_forgetful { 20 } else { 14 });
         self.world.tell(format_args!("fault {fault} of Kafka"));
         let World { cluster, network, now, .. } = &mut self.world;
         match fault {
@@ -169,8 +231,57 @@ impl Run {
             5 => network.break_sockets(broker, *now),
             6 => cluster.topic(pick(&mut self.rng, &TOPICS)).is_forbidden = true,
             7 => cluster.rules.error_rate = 30,
-            _ => self.heal(),
+            // What was sent may still be carried out, and no answer comes.
+            8..10 => network.sockets.values_mut().for_each(|socket| socket.is_broken = true),
+            10..14 => self.heal(),
+            _ => self.make_kafka_forget(),
         }
+    }
+
+    fn make_kafka_forget(&mut self) {
+        let World { cluster, network, audit, now, .. } = &mut self.world;
+        let doubt = match self.rng.u8(..6) {
+            0 => {
+                let code = pick(&mut self.rng, &[47, 59]);
+                cluster.logs.values_mut().for_each(|log| log.disown_producers(code));
+                Doubt::ForgottenProducer
+            }
+            1..3 => {
+                let a_day_ago = (EPOCH + *now - DAY) as i64;
+                return cluster.logs.values_mut().for_each(|log| log.expire_producers(a_day_ago));
+            }
+            3 => {
+                cluster.rules.max_batch = 1500;
+                Doubt::SmallerLimit
+            }
+            4 => {
+                cluster.create_topic(pick(&mut self.rng, &TOPICS), self.rng.usize(1..4));
+                Doubt::ReplacedTopic
+            }
+            _ => {
+                // The cluster is wiped, and someone else has been given all the old producer ids.
+                for broker in 0..BROKERS {
+                    network.kill_broker(broker, cluster, *now);
+                }
+                for name in TOPICS {
+                    cluster.create_topic(name, 3);
+                    for key in (0..3).map(|index| (cluster.view.topics[name].id, index)) {
+                        cluster.logs.entry(key).or_default().taken_ids = cluster.next_producer_id;
+                    }
+                }
+                Doubt::ReplacedTopic
+            }
+        };
+        audit.doubts.insert(doubt);
+    }
+
+    /// Its records have all arrived long ago. What matters is that its numbers harm no others.
+    fn restore_backup(&mut self) {
+        self.world.tell(format_args!("the spool is restored"));
+        self.world.volume = Volume::with(Model::with_files(std::mem::take(&mut self.backup)));
+        self.start_master();
+        self.world.drain();
+        check_numbers(&self.world.cluster);
     }
 
     fn heal(&mut self) {
@@ -199,9 +310,15 @@ impl Run {
                 if let Some(id) = self.rng.choice(ids) {
                     self.world.kill(id, AT_REST);
                     self.world.start_workers();
+                    let trap = self.rng.bool().then(|| self.adopters_trap());
+                    kernel::set_trap(trap);
                 }
             }
-            4..10 => self.set_trap(),
+            4..10 => {
+                self.world.later_traps =
+                    (0..self.rng.u8(..3)).map(|_| self.adopters_trap()).collect();
+                kernel::set_trap(Some(self.trap()));
+            }
             10..12 if is_running => self.stop(false),
             12 if is_running => self.stop(true),
             13 if is_running => {
@@ -212,6 +329,7 @@ impl Run {
             17 => {
                 self.world.volume.is_full.update(|is_full| !is_full);
                 self.world.has_good_spool = false;
+                self.world.audit.doubts.insert(Doubt::FullDisk);
             }
             18 if is_running => {
                 self.name.push('+');
@@ -221,13 +339,31 @@ impl Run {
         }
     }
 
-    fn set_trap(&mut self) {
+    /// It springs soon after a death, when it is mostly the adopter that has work to do.
+    fn adopters_trap(&mut self) -> Trap {
+        let step = pick(
+            &mut self.rng,
+            &[
+                None,
+                None,
+                Some("field"),
+                Some("import"),
+                Some("taken"),
+                Some("transfer"),
+                Some("disk rename"),
+            ],
+        );
+        let passes = self.rng.u32(..if matches!(step, None | Some("field")) { 120 } else { 3 });
+        Trap { step, passes, is_panic: false }
+    }
+
+    fn trap(&mut self) -> Trap {
         let index = self.rng.usize(..STEPS.len() + 4);
         let step = STEPS.get(index).copied();
-        let is_frequent = matches!(step, None | Some("publish" | "field"));
+        let is_frequent = matches!(step, None | Some("publish" | "field" | "free"));
         let passes = self.rng.u32(..if is_frequent { 60 } else { 3 });
-        let is_panic = index < 7 && self.rng.u8(..4) == 0;
-        kernel::set_trap(Some(Trap { step, passes, is_panic }));
+        let is_panic = index < 7 && self.rng.u8(..8) == 0;
+        Trap { step, passes, is_panic }
     }
 
     fn reload(&mut self) {

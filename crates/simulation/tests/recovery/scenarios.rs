@@ -9,7 +9,7 @@ use crate::random::{ROOMY, spool};
 use crate::world::{Draft, World};
 
 const HOUR: Millis = 3_600_000;
-const DRAFT: Draft = Draft { topic: "t", key: None, len: 40 };
+const DRAFT: Draft = Draft { topic: "t", key: None, len: 40, is_awaited: false };
 
 fn settings(drain_timeout: Millis) -> Settings {
     Settings {

@@ -12,7 +12,7 @@ use ngx_kafka_spool::{Spool, SpoolRequest, SpoolResponse};
 use ngx_kafka_testkit::{Rng, pick};
 
 use crate::disk::{Directory, Volume};
-use crate::in_flight::DiskTraffic;
+use crate::in_flight::{DiskTraffic, InFlight};
 use crate::kernel::Pid;
 
 /// The wall clock is this far ahead of the monotonic one.
@@ -22,6 +22,7 @@ pub struct Threads {
     pub now: Cell<Millis>,
     rng: RefCell<Rng>,
     pub pid: Pid,
+    pub token: Cell<u64>,
     volume: Rc<Volume>,
     jobs: RefCell<Vec<(Millis, Job)>>,
     spool: RefCell<Option<Spool<Directory>>>,
@@ -54,6 +55,7 @@ impl Threads {
             now: Cell::new(now),
             rng: RefCell::new(rng),
             pid,
+            token: Cell::new(0),
             volume,
             jobs: RefCell::default(),
             spool: RefCell::default(),
@@ -86,7 +88,7 @@ impl Threads {
             Exchange::Sent(request) => Exchange::Serving(later(), request),
             Exchange::Serving(time, request) if time <= now => {
                 let mut spool = self.spool.borrow_mut();
-                let response = traffic.serve(request, |it| spool.as_mut().unwrap().serve(it));
+                let response = spool.as_mut().unwrap().serve(request);
                 if response.is_written {
                     synced.extend(traffic.writing());
                 }
@@ -106,8 +108,8 @@ impl Threads {
         self.mailbox.borrow_mut().traffic.end_turn();
     }
 
-    /// Returns the records that are both on disk and in the worker's hands.
-    pub fn in_flight(&self) -> Vec<u64> {
+    /// Returns the records that may be both on disk and in the worker's ring.
+    pub fn in_flight(&self) -> InFlight {
         self.mailbox.borrow().traffic.in_flight()
     }
 }
@@ -131,6 +133,7 @@ impl Host for Threads {
         let directory = Directory::new(self.volume.clone(), self.pid);
         let spool = Spool::new(directory, options.token, options.segment_size, options.seed);
         self.spool.replace(Some(spool));
+        self.token.set(options.token);
         Ok(Box::new(WorkersEnd(self.mailbox.clone())))
     }
 }

@@ -7,7 +7,7 @@ use ngx_kafka_recovery::{Host, Recovery, Settings, Slots, Stage, Sweeper, TICK, 
 use ngx_kafka_simulation::{ClientId, Cluster, Endpoint, Network};
 use ngx_kafka_store::Plain;
 
-use crate::in_flight::WireTraffic;
+use crate::in_flight::{InFlight, WireTraffic};
 use crate::kernel::Pid;
 use crate::threads::Threads;
 
@@ -117,9 +117,16 @@ impl Worker {
         from_producer.or_else(|| self.slots.poll_notice().map(|notice| notice.text))
     }
 
-    /// Returns the records that may be duplicated if it goes now.
-    pub fn take_in_flight(&mut self) -> Vec<u64> {
-        [self.tap.traffic.take_in_flight(), self.threads.in_flight()].concat()
+    pub fn take_in_flight(&mut self) -> InFlight {
+        let mut in_flight = self.threads.in_flight();
+        in_flight.records.extend(self.tap.traffic.take_in_flight());
+        in_flight
+    }
+
+    /// An awaited record's sender is its number, plus one.
+    pub fn poll_outcome(&mut self) -> Option<(u64, Option<Failure>)> {
+        let outcome = self.tap.producer.poll_outcome()?;
+        Some((u64::from(outcome.sender) - 1, outcome.result.err().map(|(failure, _)| failure)))
     }
 
     pub fn offer(&mut self, offer: &Offer, content: &Plain, now: Millis) -> Result<u64, Reason> {

@@ -4,15 +4,15 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::rc::Rc;
 
 use ngx_kafka_client::*;
-use ngx_kafka_recovery::{Settings, Stage};
+use ngx_kafka_recovery::{Field, Settings, Slot, Stage};
 use ngx_kafka_simulation::{Cluster, Network};
+use ngx_kafka_spool::Disk;
 use ngx_kafka_store::Plain;
 use ngx_kafka_testkit::{Rng, setting};
 
-use crate::audit::{AT_REST, Audit, Sent};
+use crate::audit::{AT_REST, Audit, Doubt, Sent};
 use crate::disk::Volume;
-use crate::in_flight::MARK;
-use crate::kernel::{self, Interruption};
+use crate::kernel::{self, Interruption, Trap};
 use crate::master::Master;
 use crate::threads::{EPOCH, Threads};
 use crate::worker::{Outside, Worker};
@@ -35,6 +35,12 @@ pub struct World {
     pub masters: Vec<Master>,
     pub workers: Vec<Worker>,
     pub audit: Audit,
+    /// Records are stamped this long before they are offered.
+    pub record_age: Millis,
+    /// After each kill in the middle of an event, the last of these is set.
+    pub later_traps: Vec<Trap>,
+    /// A worker has been killed while records or files moved to it.
+    pub has_killed_adopter: bool,
     last_id: usize,
     tells_story: bool,
 }
@@ -45,6 +51,7 @@ pub struct Draft<'a> {
     pub topic: &'a str,
     pub key: Option<&'a [u8]>,
     pub len: usize,
+    pub is_awaited: bool,
 }
 
 impl World {
@@ -62,6 +69,9 @@ impl World {
             masters: Vec::new(),
             workers: Vec::new(),
             audit: Audit::default(),
+            record_age: 0,
+            later_traps: Vec::new(),
+            has_killed_adopter: false,
             last_id: 0,
             tells_story: setting("STORY").is_some(),
         }
@@ -116,13 +126,20 @@ impl World {
         while let Some(line) = self.workers[index].poll_notice() {
             self.tell(format_args!("worker {id} logs: {line}"));
         }
+        while let Some((number, failure)) = self.workers[index].poll_outcome() {
+            self.audit.note_outcome(number, failure);
+        }
         match result {
             Err(Interruption { step, is_panic: true }) => {
+                self.audit.doubts.insert(Doubt::Panic);
                 self.tell(format_args!("worker {id} panics at {step}"));
                 self.audit.note_interruption(step, self.workers[index].take_in_flight());
                 self.workers[index].rebuild(self.now);
             }
-            Err(Interruption { step, .. }) => self.kill(id, step),
+            Err(Interruption { step, .. }) => {
+                self.kill(id, step);
+                kernel::set_trap(self.later_traps.pop());
+            }
             Ok(_) if self.workers[index].stage == Stage::Stopped => self.end_worker(index),
             Ok(_) => {}
         }
@@ -131,15 +148,21 @@ impl World {
 
     pub fn offer(&mut self, id: usize, draft: Draft) {
         let worker = self.workers.iter().find(|it| it.id == id).unwrap();
-        let number = self.audit.add(Sent::new(worker, self.now));
-        let mut value = [&number.to_be_bytes()[..], &MARK].concat();
-        value.resize(value.len() + draft.len, b'.');
+        let number = self.audit.add(Sent::new(worker, draft.is_awaited, self.now));
+        let mut value = number.to_be_bytes().to_vec();
+        // How well a batch compresses differs from one to the next.
+        let is_random = number / 50 % 3 == 0;
+        value.extend((0..draft.len).map(|_| if is_random { self.rng.u8(b'a'..) } else { b'.' }));
         let content = Plain { key: draft.key, value: Some(&value), headers: &[] };
         let offer = Offer {
             topic: Topic::Given(draft.topic.as_bytes()),
             placement: Placement::Automatic,
-            timestamp: (EPOCH + self.now) as i64,
-            sender: Sender::Absent,
+            timestamp: (EPOCH + self.now - self.record_age) as i64,
+            sender: if draft.is_awaited {
+                Sender::Awaiting(number as u32 + 1)
+            } else {
+                Sender::Absent
+            },
         };
         match self.with_worker(id, |worker, outside| worker.offer(&offer, &content, outside.now)) {
             Ok(Ok(_)) | Err(Interruption { step: "commit", .. }) => {}
@@ -153,6 +176,7 @@ impl World {
         self.tell(format_args!("worker {id} is killed at {step}"));
         let mut worker =
             self.workers.remove(self.workers.iter().position(|it| it.id == id).unwrap());
+        self.note_departure(&worker);
         self.audit.note_kill(step, worker.take_in_flight());
         let master = self.masters.iter_mut().find(|it| it.id == worker.master).unwrap();
         master.may_leave_records |= master.is_stopping;
@@ -179,7 +203,7 @@ impl World {
             master.end();
         }
         if loses_power {
-            self.audit.note_power_loss();
+            self.audit.doubts.insert(Doubt::PowerLoss);
             self.volume = Volume::with(self.volume.model.after_power_loss(&mut self.rng));
         }
     }
@@ -222,8 +246,14 @@ impl World {
         }
     }
 
-    /// Waits until the one master has nothing left anywhere, and then checks every promise.
+    /// Drains, and then checks every promise.
     pub fn finish(&mut self) {
+        self.drain();
+        self.audit.check(&self.cluster, self.config.compression.is_some());
+    }
+
+    /// Waits until the one master has nothing left anywhere, and ends it.
+    pub fn drain(&mut self) {
         kernel::set_trap(None);
         self.run_until("everything drains and comes to rest", |world| {
             let [master] = &world.masters[..] else { return false };
@@ -240,10 +270,10 @@ impl World {
         assert_eq!(master.totals().imbalance(), 0, "the counts do not balance");
         self.audit.note_totals(&master.totals());
         for worker in std::mem::take(&mut self.workers) {
+            self.network.drop_client(worker.id, self.now);
             kernel::end(worker.pid);
         }
         master.end();
-        self.audit.check(&self.cluster);
     }
 
     fn turn(&mut self) {
@@ -252,6 +282,7 @@ impl World {
         let is_due = |worker: &&Worker| is_network_due || worker.deadline() <= self.now;
         for id in self.workers.iter().filter(is_due).map(|it| it.id).collect::<Vec<_>>() {
             let _ = self.with_worker(id, Worker::step);
+            self.watch_takeovers();
         }
         self.start_workers();
         let has_ended =
@@ -291,11 +322,27 @@ impl World {
         }
     }
 
+    fn note_departure(&mut self, worker: &Worker) {
+        let is_taking = |slot: Slot| slot.get(Field::Source) + slot.get(Field::MovingFiles) != 0;
+        self.has_killed_adopter |= worker.slots.all().any(is_taking);
+        let master = self.masters.iter_mut().find(|it| it.id == worker.master).unwrap();
+        master.gone_tokens.push(worker.threads.token.get());
+    }
+
+    /// A write whose worker has gone is in doubt once any master has taken files that were not its own.
+    fn watch_takeovers(&mut self) {
+        let stamp = self.volume.model.stamp().0;
+        if self.masters.iter().any(|master| master.has_write_in_doubt(stamp)) {
+            self.audit.doubts.insert(Doubt::ForeignTakeover);
+        }
+    }
+
     fn end_worker(&mut self, index: usize) {
         let mut worker = self.workers.remove(index);
         self.tell(format_args!("worker {} exits, drained: {}", worker.id, worker.has_drained));
         if !worker.has_drained {
-            self.audit.excuse_duplicates(worker.take_in_flight());
+            self.note_departure(&worker);
+            self.audit.note_interruption(AT_REST, worker.take_in_flight());
         }
         self.network.drop_client(worker.id, self.now);
         let pid = worker.pid;

@@ -19,6 +19,8 @@ struct State {
     /// Changes that are still carried out.
     power: Cell<Option<usize>>,
     takeovers: Cell<u32>,
+    /// No file can grow.
+    is_full: Cell<bool>,
 }
 
 type Names = BTreeMap<String, Rc<RefCell<Contents>>>;
@@ -66,6 +68,10 @@ impl Model {
     /// After so many changes every other one fails, until this is called with `None`.
     pub fn fail_after(&self, changes: Option<usize>) {
         self.0.power.set(changes);
+    }
+
+    pub fn set_full(&self, is_full: bool) {
+        self.0.is_full.set(is_full);
     }
 
     pub fn has_failed(&self) -> bool {
@@ -178,6 +184,9 @@ impl File for Handle {
         self.0.change()?;
         let bytes = &mut self.1.borrow_mut().bytes;
         let end = at as usize + new.len();
+        if end > bytes.len() && self.0.0.is_full.get() {
+            return Err(ErrorKind::StorageFull.into());
+        }
         bytes.resize(bytes.len().max(end), 0);
         bytes[at as usize..end].copy_from_slice(new);
         Ok(())

@@ -1,11 +1,13 @@
 //! What is done with untrusted bytes, by the seeded tests here and by the fuzz target.
 
+use std::ops::Range;
+
 use ngx_kafka_spool::{Run, Spool, SpoolRequest};
 use ngx_kafka_store::StoredRecord;
 
 use crate::disk::Model;
 
-/// The name of the one file in `tests/fixtures/v1`.
+/// The name of the one file in each folder of `tests/fixtures`.
 pub const FIXTURE_NAME: &str = "01a2ad1285d02c6731e6a2df08f239a6.0123456789abcdef.spool";
 
 #[derive(Debug, Default)]
@@ -28,16 +30,21 @@ pub fn recover(disk: &Model) -> Recovery {
         expected = expected + response.surveyed.records - response.corrupt;
         recovery.damaged += response.surveyed.missing + response.corrupt;
         recovery.remarks.extend(response.remarks);
-        let (finished, runs): (Vec<_>, Vec<_>) = response.leased.into_iter().unzip();
+        let settled = response.leased.iter().map(all_of).collect();
         request =
-            SpoolRequest { finished, rewind: response.is_exhausted, ..SpoolRequest::default() };
-        recovery.runs.extend(runs);
+            SpoolRequest { settled, rewind: response.is_exhausted, ..SpoolRequest::default() };
+        recovery.runs.extend(response.leased.into_iter().map(|(_, run)| run));
         if response.bytes == 0 {
             assert_eq!(recovery.runs.iter().map(|run| records(run).len()).sum::<usize>(), expected);
             return recovery;
         }
     }
     panic!("the replay does not end");
+}
+
+/// Returns the numbers of a leased run's records.
+pub fn all_of((first, run): &(u32, Run)) -> Range<u32> {
+    *first..first + run.records as u32
 }
 
 pub fn records(run: &Run) -> Vec<StoredRecord<'_>> {

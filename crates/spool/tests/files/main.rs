@@ -2,13 +2,14 @@
 
 mod disk;
 mod exercise;
+mod formats;
+mod progress;
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use disk::Model;
-use exercise::{FIXTURE_NAME, Recovery, records, recover};
-use ngx_kafka_spool::{Destination, Disk, NotASegment, Run, SegmentReader, Spool, SpoolRequest};
+use exercise::{Recovery, all_of, records, recover};
+use ngx_kafka_spool::{Destination, History, Run, Spool, SpoolRequest};
 use ngx_kafka_store::StoredRecord;
 use ngx_kafka_testkit::{Rng, seeded};
 
@@ -25,6 +26,7 @@ fn run(topic: &str, numbers: std::ops::Range<i64>) -> Run {
             partition: None,
             is_hash: false,
             is_trusted: true,
+            is_awaited: false,
             timestamp,
             key,
             value,
@@ -36,6 +38,7 @@ fn run(topic: &str, numbers: std::ops::Range<i64>) -> Run {
         destination: Destination { topic: topic.into(), partition: Some(0) },
         records: numbers.count(),
         oldest: 0,
+        history: History::Unsent,
         body,
     }
 }
@@ -59,7 +62,7 @@ fn live(disk: &Model, seed: u64, mut after_failure: impl FnMut() -> bool) -> Sto
     let mut next = 0;
     for token in [1, 2] {
         let mut spool = Spool::new(disk.clone(), token, 600, token);
-        let mut leased = Vec::<(_, Run)>::new();
+        let mut leased = Vec::<(u32, Run)>::new();
         for step in 0..12 {
             let mut request = SpoolRequest {
                 survey: (step % 5 == 0).then(Vec::new),
@@ -75,10 +78,13 @@ fn live(disk: &Model, seed: u64, mut after_failure: impl FnMut() -> bool) -> Sto
             }
             let written = numbers(&request.write);
             let mut finishing = Vec::new();
-            for (lease, run) in leased.drain(..) {
-                match &run.destination.topic[..] {
-                    b"stalled" => request.returned.push((lease, run.destination)),
-                    _ => _ = (request.finished.push(lease), finishing.extend(numbers([&run]))),
+            for lease in leased.drain(..) {
+                if lease.1.destination.topic == b"stalled" {
+                    request.returned.push(all_of(&lease));
+                    request.avoided.push(lease.1.destination);
+                } else {
+                    request.settled.push(all_of(&lease));
+                    finishing.extend(numbers([&lease.1]));
                 }
             }
             story.finished.extend(&finishing);
@@ -146,7 +152,11 @@ fn a_disk_that_fails_at_any_step_and_comes_back_costs_no_synced_record() {
 fn written(runs: Vec<Run>) -> (Spool<Model>, Model, String) {
     let disk = Model::default();
     let mut spool = Spool::new(disk.clone(), 1, 1000, 0);
-    assert!(spool.serve(SpoolRequest { write: runs, ..SpoolRequest::default() }).is_written);
+    assert!(
+        spool
+            .serve(SpoolRequest { write: runs, write_id: 1, ..SpoolRequest::default() })
+            .is_written
+    );
     let name = disk.files().remove(0).0;
     (spool, disk, name)
 }
@@ -188,7 +198,7 @@ fn what_cannot_be_read_holds_up_nothing_else_and_is_tried_again() {
         ..SpoolRequest::default()
     };
     // In the first run's header, and in the middle of its body; for the owner, and for the next.
-    for (at, is_owner) in [(40, true), (1500, true), (40, false)] {
+    for (at, is_owner) in [(40, true), (700, true), (40, false)] {
         let (mut spool, disk, name) = written(vec![run("a", 0..200), run("b", 200..201)]);
         assert!(
             spool
@@ -213,27 +223,20 @@ fn what_cannot_be_read_holds_up_nothing_else_and_is_tried_again() {
 }
 
 #[test]
-fn a_finished_run_whose_mark_is_damaged_is_counted_again_and_costs_no_other() {
+fn settled_records_whose_note_is_damaged_are_counted_again_and_cost_no_other() {
     let (mut spool, disk, name) = written(vec![run("a", 0..2), run("b", 2..4)]);
     let pass = || SpoolRequest { rewind: true, lease_weight: 1 << 20, ..SpoolRequest::default() };
-    let [first, second] = <[_; 2]>::try_from(spool.serve(pass()).leased).unwrap();
-    let returned = || vec![(second.0, second.1.destination.clone())];
-    spool.serve(SpoolRequest {
-        finished: vec![first.0],
-        returned: returned(),
+    let settle_first = |leased: &[(u32, Run)]| SpoolRequest {
+        settled: vec![all_of(&leased[0])],
+        returned: vec![all_of(&leased[1])],
         ..SpoolRequest::default()
-    });
-    disk.edit(&name, |bytes| {
-        let mark = bytes.windows(4).position(|it| it == b"DONE").unwrap();
-        bytes[mark] ^= 1;
-    });
+    };
+    let leased = spool.serve(pass()).leased;
+    spool.serve(settle_first(&leased));
+    disk.edit(&name, |bytes| *bytes.iter_mut().nth_back(10).unwrap() ^= 1);
     let response = spool.serve(pass());
     assert_eq!((response.surveyed.records, response.leased.len()), (2, 2));
-    spool.serve(SpoolRequest {
-        finished: vec![first.0],
-        returned: returned(),
-        ..SpoolRequest::default()
-    });
+    spool.serve(settle_first(&response.leased));
     assert_eq!(numbers(&recover(&disk).runs), [2, 3]);
 }
 
@@ -256,11 +259,11 @@ fn a_torn_tail_costs_only_what_is_cut() {
 fn files_that_are_not_understood_are_reported_and_kept() {
     let (_, disk, name) = written(three_runs());
     let mut newer = disk.files().remove(0).1;
-    newer[8] = 2;
+    newer[8] = 3;
     let checksum = crc32fast::hash(&newer[..28]).to_le_bytes();
     newer[28..32].copy_from_slice(&checksum);
     for (name, bytes, why) in [
-        (&*name, newer, "has format 2, from a newer release"),
+        (&*name, newer, "has format 3, from a newer release"),
         (&name, b"something else that is long enough to have a header".into(), "not a spool file"),
         (&name, Vec::new(), "not a spool file"),
         ("notes.txt", Vec::new(), "not a spool file"),
@@ -278,21 +281,22 @@ fn files_that_are_not_understood_are_reported_and_kept() {
 
 #[test]
 fn a_stalled_run_does_not_keep_the_space_of_its_neighbours() {
-    let (mut spool, _, _) = written(vec![run("flowing", 0..100), run("stalled", 100..101)]);
+    let (mut spool, _, _) = written(vec![run("flowing", 0..1000), run("stalled", 1000..1001)]);
     let response = spool.serve(SpoolRequest {
-        write: vec![run("flowing", 101..102)],
+        write: vec![run("flowing", 1001..1002)],
         lease_weight: 1 << 20,
         ..SpoolRequest::default()
     });
     let before = response.bytes;
     let [first, stalled, last] = <[_; 3]>::try_from(response.leased).unwrap();
-    let finished = vec![first.0, last.0];
-    let returned = vec![(stalled.0, stalled.1.destination.clone())];
+    let settled = vec![all_of(&first), all_of(&last)];
+    let returned = vec![all_of(&stalled)];
     assert!(
         spool
             .serve(SpoolRequest {
-                finished,
+                settled,
                 returned,
+                avoided: vec![stalled.1.destination.clone()],
                 lease_weight: 1 << 20,
                 ..SpoolRequest::default()
             })
@@ -309,92 +313,4 @@ fn a_stalled_run_does_not_keep_the_space_of_its_neighbours() {
             && response.leased.len() == 1
             && response.leased[0].1 == stalled.1
     );
-}
-
-fn fixture() -> Vec<u8> {
-    std::fs::read(
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1").join(FIXTURE_NAME),
-    )
-    .unwrap()
-}
-
-/// The file is as the first release wrote it, with one run already finished. It must never change.
-#[test]
-fn a_file_of_format_1_opens_whole() {
-    let recovery = exercise::segment(&fixture());
-    let [partitioned, unassigned] = &recovery.runs[..] else { panic!("{recovery:?}") };
-    assert!(recovery.damaged == 0 && recovery.remarks.is_empty());
-    let places = [partitioned, unassigned].map(|run| (run.destination.partition, run.oldest));
-    assert_eq!(places, [(Some(7), 1_798_200_000_000), (None, 1_798_200_000_500)]);
-    let plain = || StoredRecord {
-        topic: b"access-log",
-        partition: None,
-        is_hash: false,
-        is_trusted: true,
-        timestamp: 1_798_200_000_001,
-        key: None,
-        value: Some(b"{\"status\":200}"),
-        headers: Vec::new(),
-    };
-    let headers: Vec<(&[u8], &[u8])> = vec![(b"trace", b"\xff\x00"), (b"empty", b"")];
-    assert_eq!(
-        records(partitioned),
-        [
-            plain(),
-            StoredRecord { partition: Some(7), key: Some(b"key"), value: None, headers, ..plain() }
-        ]
-    );
-    let topic = &b"events"[..];
-    let partition = Some(u32::MAX);
-    let empty = Some(&b""[..]);
-    assert_eq!(
-        records(unassigned),
-        [StoredRecord {
-            topic,
-            partition,
-            is_hash: true,
-            is_trusted: false,
-            key: empty,
-            value: empty,
-            ..plain()
-        }]
-    );
-}
-
-#[test]
-fn the_reader_shows_what_waits_in_a_file_that_it_may_only_read() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1").join(FIXTURE_NAME);
-    let open = |name| SegmentReader::open(name, std::fs::File::open(&path).unwrap()).unwrap();
-    let reader = open(FIXTURE_NAME).unwrap();
-    let runs = reader.entries().iter().map(|entry| reader.load(entry).unwrap().unwrap());
-    assert_eq!(runs.collect::<Vec<_>>(), exercise::segment(&fixture()).runs);
-    assert_eq!((reader.damage(), reader.missing()), (None, 0));
-    assert_eq!(open("notes.txt").err(), Some(NotASegment::Foreign));
-}
-
-#[test]
-fn the_reader_tells_of_damage_and_leaves_it_as_it_is() {
-    let (_, disk, name) = written(three_runs());
-    disk.edit(&name, |bytes| bytes[32] ^= 1);
-    let before = disk.files();
-    let reader = SegmentReader::open(&name, disk.open(&name).unwrap()).unwrap().unwrap();
-    assert_eq!((reader.damage(), reader.missing(), reader.entries().len()), (Some(32), 2, 2));
-    assert_eq!(disk.files(), before);
-}
-
-/// With `CORPUS=folder`, this also writes a sound input there for the fuzzer to start from.
-#[test]
-fn damage_to_a_file_is_survived() {
-    let mut rng = seeded();
-    if let Ok(corpus) = std::env::var("CORPUS") {
-        std::fs::write(format!("{corpus}/segment/fixture"), fixture()).unwrap();
-    }
-    for _ in 0..200 {
-        let mut file = fixture();
-        for _ in 0..30 {
-            let at = rng.usize(..file.len());
-            file[at] = rng.u8(..);
-            exercise::segment(&file);
-        }
-    }
 }

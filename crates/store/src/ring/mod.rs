@@ -11,10 +11,15 @@
 //! | `JUMP` | offset | The next entry is over there |
 //!
 //! An entry is written behind the `END` that it replaces, and published by one store.
+//!
+//! A shared ring has a table beside it, which says which records may have been written, and under
+//! which numbers (`batch_table`).
 
+mod batch_table;
 mod extents;
 mod links;
 mod orphan;
+mod publishing;
 mod queues;
 mod read_ahead;
 mod rebuild;
@@ -30,9 +35,11 @@ use foldhash::HashMap;
 use crate::memory::RELEASE_STEP;
 use crate::record::{self, Content, Envelope, RECORD_OVERHEAD, Record, field, flag};
 use crate::{KEPT_AFTER_BURST, Memory, cache, fail_point};
+pub(crate) use batch_table::BatchTable;
+pub use batch_table::PublishedBatch;
 use extents::{Extents, MARKER};
 use links::Links;
-pub use orphan::OrphanRing;
+pub use orphan::{BatchChoice, NumberedBatch, OrphanBatch, OrphanRing, Uncounted, Unfinished};
 use queues::Queues;
 pub use queues::{Backlog, Mark, QueueId};
 
@@ -54,8 +61,15 @@ const RESIDENT: usize = 1024 * 1024;
 /// [`Ring::trim`] moves up to this many links out of the pages that it would give back.
 const RELINKED: usize = 4096;
 
+/// The two mappings of a shared ring.
+pub struct RingMemory {
+    pub records: Memory,
+    pub batches: Memory,
+}
+
 pub struct Ring {
     memory: Memory,
+    batches: Option<BatchTable>,
     extents: Extents,
     queues: Queues,
     links: Links,
@@ -115,6 +129,7 @@ impl Ring {
             extents: Extents::new(FIRST_ENTRY..memory.len() / MARKER * MARKER),
             links: Links::new(memory.len() / RECORD_OVERHEAD)?,
             memory,
+            batches: None,
             queues: Queues::default(),
             live: Backlog::default(),
             awaited: HashMap::default(),
@@ -123,6 +138,11 @@ impl Ring {
             touched: 0,
             compacting: 0,
         })
+    }
+
+    /// Makes a ring that another process can adopt.
+    pub fn shared(RingMemory { records, batches }: RingMemory) -> io::Result<Self> {
+        Ok(Self { batches: Some(BatchTable::new(batches)), ..Self::new(records)? })
     }
 
     #[inline]
@@ -151,14 +171,13 @@ impl Ring {
         self.next_serial
     }
 
-    /// How many records have been settled because they are safe elsewhere, modulo 2³². After a
+    /// How many records have been settled because Kafka has them, modulo 2³². After a
     /// death it tells those that were not yet counted from those that are missing.
     pub fn safe_count(&self) -> u32 {
         self.number(SAFE_WORD)
     }
 
-    /// The caller counts records as safe before it settles them.
-    pub fn count_safe(&mut self, records: usize) {
+    fn count_safe(&mut self, records: usize) {
         self.memory.publish(SAFE_WORD, self.safe_count().wrapping_add(records as u32));
     }
 

@@ -1,11 +1,13 @@
 //! Queues of records. Joining one allocates nothing.
 
+use super::batch_table::{EntryIndex, IN_BATCH};
 use super::links::{Link, LinkId, NONE};
 use super::{Choice, JUMP, KIND, Ring};
+use crate::fail_point;
 use crate::record::{Record, field, flag};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct QueueId(u32);
+pub struct QueueId(pub(super) u32);
 
 impl QueueId {
     /// Numbers are dense, and one is used again after its queue is removed.
@@ -31,8 +33,10 @@ pub(super) struct Queues {
     free: Vec<QueueId>,
 }
 
-struct Queue {
-    first: LinkId,
+pub(super) struct Queue {
+    pub first: LinkId,
+    /// It says what has been done with the oldest records.
+    pub entry: Option<EntryIndex>,
     last: LinkId,
     backlog: Backlog,
     /// It has taken records from other queues, so its serials may not rise.
@@ -42,6 +46,7 @@ struct Queue {
 impl Queue {
     const EMPTY: Self = Self {
         first: NONE,
+        entry: None,
         last: NONE,
         backlog: Backlog { records: 0, bytes: 0 },
         is_mixed: false,
@@ -59,6 +64,7 @@ impl Ring {
     /// The queue must be empty.
     pub fn remove_queue(&mut self, queue: QueueId) {
         debug_assert_eq!(self.backlog(queue).records, 0);
+        self.publish_batch(queue, None);
         self.queues.free.push(queue);
     }
 
@@ -109,17 +115,14 @@ impl Ring {
     /// Only awaited records can be found by their serial.
     pub fn find(&self, serial: u64) -> Option<(Record<'_>, QueueId)> {
         let record = self.record(*self.awaited.get(&serial)? as usize);
-        Some((record, QueueId(record.number(field::QUEUE))))
+        Some((record, queue_of(record)))
     }
 
     /// Settles an awaited record, wherever in its queue it is.
     pub fn remove(&mut self, serial: u64) {
         if let Some(at) = self.awaited.remove(&serial) {
             let record = self.record(at as usize);
-            self.settle_one(
-                QueueId(record.number(field::QUEUE)),
-                LinkId(record.number(field::LINK)),
-            );
+            self.settle_one(queue_of(record), LinkId(record.number(field::LINK)));
             self.reclaim();
         }
     }
@@ -140,10 +143,10 @@ impl Ring {
                 continue;
             }
             let record = self.record(at);
-            let queue = record.number(field::QUEUE);
+            let queue = queue_of(record);
             let link = record.number(field::LINK);
             self.awaited.remove(&record.serial());
-            self.settle_one(QueueId(queue), LinkId(link));
+            self.settle_one(queue, LinkId(link));
             at += rest;
         }
         self.reclaim();
@@ -161,21 +164,23 @@ impl Ring {
         newly_set
     }
 
-    /// Makes those of the first `count` records that are `chosen` [leased](flag::LEASED) from
-    /// the spool's run of that number. They are safe from then on.
+    /// Makes those of the first `count` records [leased](flag::LEASED) that `number` gives the
+    /// spool's number for.
     pub fn mark_leased(
         &mut self,
         queue: QueueId,
         count: usize,
-        run: u32,
-        mut chosen: impl FnMut(Record) -> bool,
+        mut number: impl FnMut(Record) -> Option<u32>,
     ) {
         for link in self.chain(queue).take(count).collect::<Vec<_>>() {
-            if chosen(self.linked(link)) {
-                self.count_safe(1);
+            if let Some(number) = number(self.linked(link)) {
                 let entry = &mut self.memory[link.at as usize..];
-                entry[field::SENDER..][..4].copy_from_slice(&run.to_ne_bytes());
-                entry[field::FLAGS] = entry[field::FLAGS] & !flag::TOLD | flag::LEASED;
+                entry[field::SENDER..][..4].copy_from_slice(&number.to_ne_bytes());
+                entry[field::FLAGS] |= flag::LEASED;
+                if entry[field::FLAGS] & flag::AWAITED == 0 {
+                    entry[field::FLAGS] &= !flag::TOLD;
+                }
+                fail_point::reach("leased");
             }
         }
     }
@@ -251,6 +256,7 @@ impl Ring {
                 settled.add(link.size as usize);
                 self.links.remove(id);
                 self.mark_settled(link.at as usize, link.size as usize);
+                fail_point::reach("free");
             } else {
                 self.connect(queue, kept, id);
                 kept = id;
@@ -267,6 +273,13 @@ impl Ring {
     /// Gives a record its link, at the end of `queue`.
     #[inline(always)]
     pub(super) fn link(&mut self, queue: QueueId, at: usize, size: usize) {
+        let id = self.append(queue, at, size);
+        let numbers = [queue.0, id.0].map(u32::to_ne_bytes);
+        self.memory[at + field::QUEUE..][..8].copy_from_slice(numbers.as_flattened());
+    }
+
+    #[inline(always)]
+    fn append(&mut self, queue: QueueId, at: usize, size: usize) -> LinkId {
         let state = &mut self.queues.all[queue.0 as usize];
         let previous = state.last;
         let id = self.links.add(Link { at: at as u32, size: size as u32, previous, next: NONE });
@@ -274,8 +287,7 @@ impl Ring {
         state.first = if previous == NONE { id } else { state.first };
         state.last = id;
         state.backlog.add(size);
-        let numbers = [queue.0, id.0].map(u32::to_ne_bytes);
-        self.memory[at + field::QUEUE..][..8].copy_from_slice(numbers.as_flattened());
+        id
     }
 
     /// Points the link of a record that was copied to `at` at the copy.
@@ -291,10 +303,12 @@ impl Ring {
             queues.flat_map(|it| self.chain(it).map(move |link| (it, link))).collect();
         self.links.start_over();
         for queue in &mut self.queues.all {
-            *queue = Queue { is_mixed: queue.is_mixed, ..Queue::EMPTY };
+            *queue = Queue { is_mixed: queue.is_mixed, entry: queue.entry, ..Queue::EMPTY };
         }
-        for (queue, link) in all {
-            self.link(queue, link.at as usize, link.size as usize);
+        for (queue, Link { at, size, .. }) in all {
+            // The record's queue stays as it is written, with its tag.
+            let id = self.append(queue, at as usize, size as usize);
+            self.memory.publish(at as usize + field::LINK, id.0);
         }
     }
 
@@ -346,9 +360,13 @@ impl Ring {
     }
 
     #[inline]
-    fn queue(&mut self, queue: QueueId) -> &mut Queue {
+    pub(super) fn queue(&mut self, queue: QueueId) -> &mut Queue {
         &mut self.queues.all[queue.0 as usize]
     }
+}
+
+fn queue_of(record: Record) -> QueueId {
+    QueueId(record.number(field::QUEUE) & !IN_BATCH)
 }
 
 impl Backlog {

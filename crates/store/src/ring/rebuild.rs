@@ -9,6 +9,9 @@ use crate::flag;
 impl Ring {
     /// Removes every queue. Returns a new one with all waiting records, in the order of arrival.
     pub fn rebuild(&mut self) -> QueueId {
+        if let Some(batches) = &mut self.batches {
+            batches.clear();
+        }
         let mut scan = Scan::of(&self.memory);
         if scan.is_damaged {
             self.memory.publish(FIRST_ENTRY, END);

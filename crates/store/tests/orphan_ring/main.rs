@@ -1,17 +1,18 @@
 //! A ring, as the next process finds it.
 
+mod batches;
 mod exercise;
 
 use std::collections::BTreeSet;
 
-use ngx_kafka_store::{Arena, Envelope, OrphanRing, Plain, Ring, flag};
+use ngx_kafka_store::{Arena, Envelope, OrphanRing, Plain, Ring, Unfinished, flag};
 use ngx_kafka_testkit::{Rng, seeded};
 
 /// The bytes of a ring in use, and the values that an adopter should find in them.
 fn used_ring(rng: &mut Rng) -> (Vec<u8>, Vec<Vec<u8>>) {
     let arena = Arena::new().unwrap();
     let claim = arena.claim_free(0).unwrap();
-    let mut ring = Ring::new(claim.memory(8192).unwrap()).unwrap();
+    let mut ring = Ring::shared(claim.memory(8192).unwrap()).unwrap();
     let mut expected = BTreeSet::new();
     let queues = [(); 3].map(|()| ring.add_queue());
     for number in 0..rng.u32(..600) {
@@ -32,12 +33,11 @@ fn used_ring(rng: &mut Rng) -> (Vec<u8>, Vec<Vec<u8>>) {
         ring.compact(200);
     }
     drop(ring);
-    let bytes = claim.memory(8192).unwrap().to_vec();
-    let awaited = OrphanRing::read(claim.memory(8192).unwrap()).awaited;
-    assert!(
-        awaited == 0 || OrphanRing::read(claim.memory(8192).unwrap()).awaited == 0,
-        "counted twice"
-    );
+    let memory = claim.memory(8192).unwrap();
+    let bytes = [&memory.records[..], &memory.batches[..exercise::TABLE]].concat();
+    OrphanRing::read(memory, Unfinished::default()).note_counted();
+    let again = OrphanRing::read(claim.memory(8192).unwrap(), Unfinished::default());
+    assert_eq!(again.uncounted().awaited, 0, "counted twice");
     (bytes, expected.into_iter().collect())
 }
 
@@ -61,5 +61,5 @@ fn a_ring_is_recovered_in_order_and_damage_to_it_is_survived() {
     let mut looping = [0; 64];
     looping[0] = 8;
     looping[8] = 8 | 3;
-    assert_eq!(exercise::ring(&looping), (Vec::new(), true));
+    assert_eq!(exercise::ring(&[&looping[..], &[0; exercise::TABLE]].concat()), (Vec::new(), true));
 }

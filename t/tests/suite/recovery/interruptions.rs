@@ -92,7 +92,7 @@ fn records_settled_in_a_workers_last_event_count_as_delivered() {
 #[test]
 fn records_that_are_missing_for_any_other_reason_count_as_lost() {
     /// The first slot's ring starts here, and its first record two words later.
-    const FIRST_RECORD: u64 = (2 << 30) + 8;
+    const FIRST_RECORD: u64 = (2 << 30) + (16 << 20) + 8;
     require_kafka!();
     let mut door = Door::new(1);
     let mut nginx = door.setup("").start();

@@ -4,7 +4,7 @@ use ngx_kafka_store::QueueId;
 
 use super::Accumulator;
 use crate::producer::context::Context;
-use crate::producer::ids::{PartitionId, TopicId};
+use crate::producer::ids::{PartitionId, TopicQueue};
 use crate::producer::metadata::Metadata;
 use crate::{Cause, Millis};
 
@@ -65,16 +65,15 @@ impl Accumulator {
         self.ring.live().bytes + size <= self.ring.capacity() / 2
     }
 
-    /// Describes a partition's queue or, with `None`, its topic's unassigned one.
     pub(super) fn progress(
         &self,
-        topic: TopicId,
-        index: Option<u32>,
+        queue: TopicQueue,
         metadata: &Metadata,
         cx: &Context,
         now: Millis,
     ) -> Progress {
-        let Some(id) = index.map(|index| PartitionId { topic, index }) else {
+        let Some(id) = queue.partition() else {
+            let topic = queue.topic();
             let (queue, is_refused) =
                 (self.topics[topic].unassigned, metadata[topic].refusal().is_some());
             return Progress::new(queue, 0, is_refused, cx.network.round_trip_to(None));
@@ -163,7 +162,7 @@ impl Accumulator {
     fn stalled_bytes(&mut self, metadata: &Metadata, cx: &Context, now: Millis) -> usize {
         if now >= self.fairness.next_survey {
             let queues = self.occupied_queues();
-            let all = queues.map(|(topic, index)| self.progress(topic, index, metadata, cx, now));
+            let all = queues.map(|queue| self.progress(queue, metadata, cx, now));
             let stalled = all.filter(|&progress| self.is_stalled(progress, now));
             self.fairness.stalled_bytes = stalled.map(|it| self.ring.backlog(it.queue).bytes).sum();
             self.fairness.next_survey = now + SURVEY_INTERVAL + metadata.survey_pause();
@@ -171,11 +170,12 @@ impl Accumulator {
         self.fairness.stalled_bytes
     }
 
-    /// Lists the queues that hold records, each as for [`Self::progress`].
-    pub(super) fn occupied_queues(&self) -> impl Iterator<Item = (TopicId, Option<u32>)> {
+    /// Lists the queues that hold records.
+    pub(super) fn occupied_queues(&self) -> impl Iterator<Item = TopicQueue> {
         self.topics.iter().flat_map(move |(id, topic)| {
-            let all = (0..topic.queues.len() as u32).map(Some).chain([None]);
-            all.filter(|&it| self.ring.backlog(topic.queue(it)).records > 0).map(move |it| (id, it))
+            let lanes = topic.lanes(id).map(|(id, lane)| (TopicQueue::Partition(id), lane.queue()));
+            let all = lanes.chain([(TopicQueue::Unassigned(id), topic.unassigned)]);
+            all.filter(|&(_, queue)| self.ring.backlog(queue).records > 0).map(|(it, _)| it)
         })
     }
 }

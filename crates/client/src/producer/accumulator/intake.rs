@@ -10,7 +10,7 @@ use ngx_kafka_store::{
 use super::Accumulator;
 use super::routing::PartitionChoice;
 use crate::producer::context::Context;
-use crate::producer::ids::TopicId;
+use crate::producer::ids::{Lane, TopicId, TopicQueue};
 use crate::producer::metadata::Metadata;
 use crate::producer::scheduler::Scheduler;
 use crate::{Cause, Config, Millis, Reason};
@@ -137,11 +137,12 @@ impl Accumulator {
         now: Millis,
     ) -> Result<QueueId, Cause> {
         let target = self.route_new(topic, choice, scheduler.round(), metadata, cx, now);
+        let target = TopicQueue::of(topic, target, Lane::LIVE);
         if !self.has_room_for_all(size) {
-            let progress = self.progress(topic, target, metadata, cx, now);
+            let progress = self.progress(target, metadata, cx, now);
             self.check_share(progress, size, metadata, cx, now)
                 .inspect_err(|_| self.topics[topic].sticky.leave())?;
         }
-        Ok(self.expect_record(topic, target, scheduler, &mut cx.wake))
+        Ok(self.expect_record(target, scheduler, &mut cx.wake))
     }
 }

@@ -1,30 +1,37 @@
 //! The ring and its queues: where records wait, and every way by which they come and go.
 //!
-//! Each topic has a queue for every partition, and one for records that have no partition yet.
+//! Each topic has a queue for every lane of its partitions, and one for records that have no partition yet.
 
 mod copies;
 mod export;
 mod fairness;
+mod fill;
 mod import;
 mod intake;
+mod leased;
 mod rebuild;
+mod repeats;
 mod routing;
 mod settle;
 mod topic_queues;
 
 use std::ops::Index;
 
-use ngx_kafka_store::{Backlog, Ring};
+use ngx_kafka_store::{Backlog, PublishedBatch, QueueId, Ring};
 
 use super::batch::RecordRange;
 use super::idempotence::SequenceState;
-use super::ids::{PartitionId, TopicId, TopicQueue, TopicTable};
+use super::ids::{Lane, PartitionId, TopicId, TopicQueue, TopicTable};
 use super::partition::{Attempts, PartitionQueue};
 use crate::wake::Wake;
 use crate::{Config, Millis, Partitioner};
+pub use copies::CopyLease;
 pub use export::{ExportLimits, ExportScope};
+pub(crate) use fill::Fill;
 pub(crate) use import::Import;
 pub use import::{Admission, Flow, ImportSource};
+pub use leased::UnnotedBatch;
+pub use repeats::BatchAdmission;
 pub(crate) use routing::Routed;
 use topic_queues::TopicQueues;
 
@@ -45,6 +52,9 @@ pub(crate) struct Accumulator {
     fairness: fairness::Fairness,
     export: export::Export,
     copies: copies::Copies,
+    noting: leased::Noting,
+    /// So many lanes repeat someone else's batch.
+    repeats: usize,
     linger: Millis,
     partitioner: Partitioner,
     /// This is the largest record, by its size in the ring, that a request can carry.
@@ -67,6 +77,8 @@ impl Accumulator {
             fairness: Default::default(),
             export: export::Export::new(&mut ring),
             copies: Default::default(),
+            noting: Default::default(),
+            repeats: 0,
             linger: config.linger,
             partitioner: config.partitioner,
             max_record: max_batch.max(config.max_lone_record),
@@ -92,7 +104,7 @@ impl Accumulator {
     pub fn remove_topic(&mut self, id: TopicId) -> Vec<SequenceState> {
         let Some(mut topic) = self.topics.remove(id) else { return Vec::new() };
         self.ring.remove_queue(topic.unassigned);
-        topic.queues.iter().for_each(|&queue| self.ring.remove_queue(queue));
+        topic.lanes(id).for_each(|(_, lane)| self.ring.remove_queue(lane.queue()));
         topic.end_sequences()
     }
 
@@ -110,8 +122,9 @@ impl Accumulator {
         }
     }
 
+    /// Lists every lane of the topic's partitions, without borrowing them.
     pub fn partitions(&self, topic: TopicId) -> impl Iterator<Item = PartitionId> + use<> {
-        (0..self.topics[topic].queues.len() as u32).map(move |index| PartitionId { topic, index })
+        self.topics[topic].lanes(topic).map(|(id, _)| id).collect::<Vec<_>>().into_iter()
     }
 
     /// Every change of a partition's state goes through here.
@@ -121,7 +134,40 @@ impl Accumulator {
         id: PartitionId,
         change: impl FnOnce(&mut PartitionQueue) -> T,
     ) -> T {
-        self.topics[id.topic].update(id.index, change)
+        self.topics[id.topic].update(id, change)
+    }
+
+    /// Tells whoever may adopt the ring which of the lane's records may have been written. That must
+    /// come before a batch's first byte is sent. The spool's files do the same for a replay.
+    #[inline]
+    pub fn publish_batch(&mut self, id: PartitionId) {
+        let outstanding = self[id].outstanding().filter(|_| id.lane != Lane::REPLAY);
+        let batch = outstanding.map(|(range, history)| PublishedBatch {
+            records: range.len(),
+            partition: id.index,
+            history,
+        });
+        self.ring.publish_batch(self[id].queue(), batch);
+    }
+
+    /// The lane's last record has left. One that was made for a repeat ends with that.
+    pub fn become_idle(&mut self, id: PartitionId) {
+        self.update(id, PartitionQueue::become_idle);
+        if id.lane.is_repeat()
+            && let Some(queue) = self.topics[id.topic].remove_lane(id)
+        {
+            self.ring.remove_queue(queue);
+            self.repeats -= 1;
+        }
+    }
+
+    /// Metadata names another leader for the partition.
+    pub fn follow_leader(&mut self, id: PartitionId) {
+        for id in [id, id.in_lane(Lane::REPLAY)] {
+            if self.topics[id.topic].lane(id).is_some() {
+                self.update(id, PartitionQueue::follow_leader);
+            }
+        }
     }
 
     /// Whether the topic holds no record, and nothing refers to its partitions.
@@ -155,8 +201,8 @@ impl Accumulator {
         match queue {
             TopicQueue::Unassigned(_) => count(&mut topic.attempts, topic.unassigned),
             TopicQueue::Partition(id) => {
-                let queue = topic.queue(Some(id.index));
-                topic.update(id.index, |partition| count(partition.attempts(), queue))
+                let queue = topic.queue(queue);
+                topic.update(id, |partition| count(partition.attempts(), queue))
             }
         }
     }
@@ -172,11 +218,21 @@ impl Accumulator {
         if now < until {
             limit.bytes = limit.bytes.min(bytes);
         }
+        // An adopter must find room for the whole batch beside its own records.
+        limit.bytes = limit.bytes.min(self.ring.capacity() / 2);
         self[id].next_batch(&self.ring, limit)
     }
 
     pub fn limit_batches(&mut self, id: TopicId, bytes: usize, now: Millis) {
         self.topics[id].batch_limit = (bytes, now + BATCH_LIMIT_LIFETIME);
+    }
+
+    pub fn fill(&self, id: TopicId) -> Fill {
+        self.topics[id].fill
+    }
+
+    pub fn adjust_fill(&mut self, id: TopicId, adjust: impl FnOnce(&mut Fill)) {
+        adjust(&mut self.topics[id].fill);
     }
 
     /// Does one event's share of closing the ring's holes and giving its pages back.
@@ -202,6 +258,20 @@ impl Accumulator {
     pub fn trim_if_empty(&mut self) {
         while self.ring.live().records == 0 && self.ring.trim() {}
     }
+
+    #[inline]
+    fn ring_queue(&self, queue: TopicQueue) -> QueueId {
+        self.topics[queue.topic()].queue(queue)
+    }
+
+    /// Makes the queue exist, if it is a replay's.
+    fn open_queue(&mut self, queue: TopicQueue) -> QueueId {
+        let topic = &mut self.topics[queue.topic()];
+        if let Some(id) = queue.partition().filter(|&id| topic.lane(id).is_none()) {
+            topic.add_lane(id, PartitionQueue::new(self.ring.add_queue()));
+        }
+        topic.queue(queue)
+    }
 }
 
 impl Index<PartitionId> for Accumulator {
@@ -209,7 +279,7 @@ impl Index<PartitionId> for Accumulator {
 
     #[inline]
     fn index(&self, id: PartitionId) -> &PartitionQueue {
-        self.topics[id.topic].partition(id.index)
+        &self.topics[id.topic][id]
     }
 }
 

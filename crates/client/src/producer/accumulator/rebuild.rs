@@ -7,7 +7,6 @@ use super::Accumulator;
 use super::export::Export;
 use crate::producer::completions::{Completions, Failure};
 use crate::producer::metadata::Metadata;
-use crate::producer::partition::PartitionQueue;
 use crate::wake::Wake;
 use crate::{Cause, Millis, Reason};
 
@@ -21,9 +20,11 @@ struct Sent {
 
 impl Accumulator {
     /// Makes every record unassigned, except that leased ones are dropped from the ring, since the
-    /// spool still has them. `metadata` starts over too.
+    /// spool still has them. So are those from the serial `provisional_from` on, which another ring
+    /// still has. `metadata` starts over too.
     pub fn rebuild(
         &mut self,
+        provisional_from: Option<u64>,
         metadata: &mut Metadata,
         completions: &mut Completions,
         wake: &mut Wake,
@@ -33,11 +34,16 @@ impl Accumulator {
         let all = self.ring.rebuild();
         metadata.start_over();
         (self.topics, self.partition_of_queue, self.routing_due) = Default::default();
-        (self.fairness, self.copies) = Default::default();
+        (self.fairness, self.copies, self.noting, self.repeats) = Default::default();
         metadata.ids().into_iter().for_each(|id| self.add_topic(id));
         self.export = Export::new(&mut self.ring);
 
         while let Some(record) = self.ring.front(all) {
+            if record.has(flag::LEASED) || provisional_from.is_some_and(|it| record.serial() >= it)
+            {
+                self.ring.settle(all, 1, |_, _| true);
+                continue;
+            }
             let sent = sent.get(record.topic()).copied().unwrap_or_default();
             let is_unconfirmed = record.serial() < sent.unsettled_below;
             if is_unconfirmed && record.has(flag::AWAITED) {
@@ -59,7 +65,7 @@ impl Accumulator {
         // The panic may have come between adding a topic to one part and to the other.
         let topics = self.topics.iter().filter(|&(id, _)| metadata.has(id));
         let sent = topics.map(|(id, topic)| {
-            let pinned = topic.partitions().iter().map(PartitionQueue::pinned_below);
+            let pinned = topic.lanes(id).map(|(_, lane)| lane.pinned_below());
             let unsettled_below = pinned.max().unwrap_or(0);
             let ever_below = unsettled_below.max(topic.maybe_written_below);
             (metadata[id].name().as_bytes().into(), Sent { unsettled_below, ever_below })
@@ -76,9 +82,6 @@ impl Accumulator {
         now: Millis,
     ) {
         let Some(record) = self.ring.front(all) else { return };
-        if record.has(flag::LEASED) {
-            return self.ring.settle(all, 1, |_, _| true);
-        }
         let (name, is_trusted) = (record.topic(), record.has(flag::TRUSTED));
         let id = metadata.find(name).unwrap_or_else(|| metadata.add(name, false));
         if self.topics.get(id).is_none() {

@@ -6,7 +6,7 @@ use super::Accumulator;
 use super::topic_queues::Sticky;
 use crate::backoff::search_pause;
 use crate::producer::context::Context;
-use crate::producer::ids::{PartitionId, TopicId};
+use crate::producer::ids::{Lane, PartitionId, TopicId, TopicQueue};
 use crate::producer::metadata::Metadata;
 use crate::producer::partition::{PartitionQueue, Phase};
 use crate::producer::scheduler::Scheduler;
@@ -97,16 +97,19 @@ impl Accumulator {
         let unassigned = self.topics[topic].unassigned;
         let Some(record) = self.ring.front(unassigned) else { return Routed::NotYet };
         let (size, serial, is_hash) = (record.size(), record.serial(), record.has(flag::HASHED));
+        let lane = if record.has(flag::LEASED) { Lane::REPLAY } else { Lane::LIVE };
         let choice =
             PartitionChoice::of(record.partition(), is_hash, record.key(), self.partitioner);
         if let Some(index) = self.route(topic, choice, scheduler.round(), metadata, cx, now) {
+            let id = PartitionId { topic, index, lane };
+            let queue = self.open_queue(TopicQueue::Partition(id));
+            self.ring.transfer(unassigned, queue);
             let queues = &mut self.topics[topic];
-            self.ring.transfer(unassigned, queues.queue(Some(index)));
             queues.sticky.bytes += if matches!(choice, PartitionChoice::Any) { size } else { 0 };
             if queues.sticky.bytes >= scheduler.batch_size() {
                 queues.sticky.leave();
             }
-            return Routed::To(PartitionId { topic, index });
+            return Routed::To(id);
         }
 
         let count = metadata[topic].partition_count();
@@ -123,12 +126,13 @@ impl Accumulator {
         Routed::NotYet
     }
 
-    /// Has the records of a partition that no longer exists placed anew.
+    /// Has all of a lane's records placed anew. None of them is outstanding.
     pub fn vacate(&mut self, id: PartitionId, wake: &mut Wake) {
         let (queue, unassigned) = (self[id].queue(), self.topics[id.topic].unassigned);
         while self.ring.backlog(queue).records > 0 {
             self.ring.transfer(queue, unassigned);
         }
+        self.topics[id.topic].has_unassigned_leases = true;
         self.route_later(id.topic, wake);
     }
 
@@ -170,15 +174,14 @@ impl Accumulator {
     #[inline(always)]
     pub(super) fn expect_record(
         &mut self,
-        topic: TopicId,
-        target: Option<u32>,
+        target: TopicQueue,
         scheduler: &mut Scheduler,
         wake: &mut Wake,
     ) -> QueueId {
-        let queue = self.topics[topic].queue(target);
+        let queue = self.open_queue(target);
         let is_empty = self.ring.backlog(queue).records == 0;
-        match target.map(|index| PartitionId { topic, index }) {
-            None if is_empty => self.route_later(topic, wake),
+        match target.partition() {
+            None if is_empty => self.route_later(target.topic(), wake),
             Some(id) if is_empty && self[id].phase() == Phase::Idle => {
                 self.update(id, PartitionQueue::linger);
                 scheduler.linger(id);
@@ -225,7 +228,8 @@ impl Accumulator {
         let mut up = None;
         if now >= all_down_until {
             let mut turns = (1..=count).map(|step| (last + step) % count);
-            up = turns.find(|&index| self.probe(PartitionId { topic, index }, metadata, cx, now));
+            up =
+                turns.find(|&index| self.probe(PartitionId::live(topic, index), metadata, cx, now));
             all_down_until = if up.is_none() { now + search_pause(count as usize) } else { 0 };
         }
         let index = up.unwrap_or((last + 1) % count);
@@ -247,7 +251,7 @@ impl Accumulator {
             None => metadata.refresh_soon(id.topic, cx, now),
             Some(node) if node.is_down(now) => node.want(),
             Some(_) => {
-                let progress = self.progress(id.topic, Some(id.index), metadata, cx, now);
+                let progress = self.progress(TopicQueue::Partition(id), metadata, cx, now);
                 return !self[id].is_failing() && !self.is_stalled(progress, now);
             }
         }

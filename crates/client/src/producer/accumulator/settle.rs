@@ -7,10 +7,13 @@ use super::Accumulator;
 use crate::producer::batch::{Batch, RecordRange};
 use crate::producer::completions::{Completions, Delivery, Failure};
 use crate::producer::idempotence::SequenceState;
-use crate::producer::ids::{PartitionId, TopicId};
+use crate::producer::ids::{Lane, PartitionId, TopicId, TopicQueue};
 use crate::producer::metadata::Metadata;
 use crate::producer::partition::{PartitionQueue, Proof};
 use crate::{Millis, Reason};
+
+/// By default a broker remembers a producer for this long after its last batch's newest timestamp.
+const PRODUCER_MEMORY: i64 = 24 * 3_600_000;
 
 impl Accumulator {
     /// Tells the batch's partition that a broker has acknowledged it.
@@ -43,6 +46,7 @@ impl Accumulator {
     ) -> Option<SequenceState> {
         let (unconfirmed, mut removed) = (self[id].unconfirmed().len(), 0);
         let maybe_written_below = self.topics[id.topic].maybe_written_below;
+        let before = self.backlog(id).records;
         range.settle(&mut self.ring, |position, record| {
             let is_unconfirmed = position < unconfirmed;
             let has_failed =
@@ -50,7 +54,13 @@ impl Accumulator {
             removed += usize::from(has_failed && is_unconfirmed);
             has_failed
         });
-        self.update(id, |partition| partition.remove_unconfirmed(removed))
+        let is_changed = self.backlog(id).records < before;
+        let ended = self.update(id, |partition| {
+            let ended = is_changed.then(|| partition.break_seal()).flatten();
+            partition.remove_unconfirmed(removed).or(ended)
+        });
+        self.publish_batch(id);
+        ended
     }
 
     /// Removes unassigned records, and shows `report` each with whether it may have been written.
@@ -79,7 +89,7 @@ impl Accumulator {
         let topic = &self.topics[id];
         let index = self.partition_of_queue.get(queue.number()).copied();
         let index = index.filter(|&index| topic.queues.get(index as usize) == Some(&queue));
-        if serial < topic.pinned_below(index) {
+        if serial < topic.pinned_below(TopicQueue::of(id, index, Lane::LIVE)) {
             return Some(Err(Failure { reason: Reason::Timeout, maybe_written: true }));
         }
         // What the cluster says of a name from a request would have failed it in the end.
@@ -105,6 +115,22 @@ impl Accumulator {
     pub fn forget_unconfirmed(&mut self, id: PartitionId) {
         if self.update(id, PartitionQueue::forget_unconfirmed) {
             self.topics[id.topic].maybe_written_below = self.ring.next_serial();
+            self.publish_batch(id);
+        }
+    }
+
+    /// Counts the unconfirmed records if they are so old that the broker may have forgotten their
+    /// producer. It would then write them again without a word.
+    pub fn count_if_forgotten(
+        &mut self,
+        id: PartitionId,
+        completions: &mut Completions,
+        now: Millis,
+    ) {
+        let (range, limit) =
+            (self[id].unconfirmed(), completions.wall_clock(now) - PRODUCER_MEMORY);
+        if range.len() > 0 && range.records(&self.ring).all(|record| record.timestamp() < limit) {
+            self.count_repeated(range, completions);
         }
     }
 

@@ -1,9 +1,10 @@
-use ngx_kafka_store::flag;
+use ngx_kafka_store::{History, flag};
 
 use super::intake::Unfit;
 use super::*;
 use crate::producer::completions::Completions;
 use crate::producer::fixtures::{CONTENT, batch, context, envelope, partition, ring};
+use crate::producer::idempotence::Idempotence;
 use crate::producer::metadata::Metadata;
 
 /// One partition has five awaited or plain records, of which the first two are unconfirmed.
@@ -18,7 +19,7 @@ fn with_unconfirmed(flags: u8) -> (Accumulator, Metadata, PartitionId) {
     }
     let sent = batch(accumulator.next_batch(id, Backlog { records: 2, bytes: 1000 }, 0), None);
     accumulator.update(id, |partition| {
-        partition.send(sent.range);
+        partition.send(sent.range, History::MaybeWritten);
         partition.leave_unconfirmed(&sent);
         partition.wait(true);
     });
@@ -30,21 +31,25 @@ fn serials(accumulator: &Accumulator, id: PartitionId) -> Vec<u64> {
 }
 
 #[test]
-fn an_export_spares_the_unconfirmed_batch_and_a_failed_one_restores_the_order() {
+fn an_export_only_copies_the_unconfirmed_batch_and_a_failed_one_restores_the_order() {
     let (mut accumulator, mut metadata, id) = with_unconfirmed(0);
     metadata.grow(id.topic, 1);
     let (mut completions, mut cx) = (Completions::default(), context(Config::default()));
+    let mut idempotence = Idempotence::new(&cx.config);
     let limits = ExportLimits {
-        scope: ExportScope::Unsent,
+        scope: ExportScope::Waiting,
         write_size: 1 << 20,
         room: 1 << 20,
         room_for_stalled: 0,
     };
     for (is_written, left) in [(false, &[0, 1, 2, 3, 4][..]), (true, &[0, 1])] {
-        assert_eq!(accumulator.export(limits, &metadata, &completions, &cx, 0).len(), 1);
+        let runs = accumulator.export(limits, &metadata, &completions, &mut idempotence, &cx, 0);
+        let runs: Vec<_> = runs.iter().map(|run| (run.records, run.history)).collect();
+        assert_eq!(runs, [(2, History::MaybeWritten), (3, History::Unsent)]);
+        assert_eq!(accumulator.finish_copy(None, &mut completions).leased, 0);
         assert_eq!(serials(&accumulator, id), [0, 1]);
         let mut finish = || accumulator.finish_export(is_written, &mut completions, &mut cx.wake);
-        assert_eq!([finish(), finish()], [Some(Some(id)), None]);
+        assert_eq!([finish(), finish()], [Some(TopicQueue::Partition(id)), None]);
         assert_eq!(serials(&accumulator, id), left);
     }
     assert_eq!(completions.stats().spooled, 3);

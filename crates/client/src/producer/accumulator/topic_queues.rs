@@ -1,19 +1,30 @@
 //! The queues of one topic.
 
+use std::collections::BTreeMap;
+use std::ops::Index;
+
 use ngx_kafka_store::{QueueId, Ring};
 
+use super::fill::Fill;
 use crate::Millis;
 use crate::producer::idempotence::SequenceState;
+use crate::producer::ids::{Lane, PartitionId, TopicId, TopicQueue};
 use crate::producer::partition::{Attempts, PartitionQueue, Phase};
 
 pub(super) struct TopicQueues {
+    /// These are the live lanes.
     partitions: Vec<PartitionQueue>,
-    /// So many of them are failing.
+    /// The others are made when they are needed, and may be for partitions that are not yet known.
+    lanes: BTreeMap<(u32, Lane), PartitionQueue>,
+    last_lane: Lane,
+    /// So many lanes are failing.
     failing: usize,
-    /// These are their queues again. A new record needs no more, and so misses the cache less.
+    /// These are the live queues again. A new record needs no more, and so misses the cache less.
     pub queues: Vec<QueueId>,
     /// Its records have no partition yet. While there are any, new ones join them, to keep order.
     pub unassigned: QueueId,
+    /// Some of those may be leased from the spool.
+    pub has_unassigned_leases: bool,
     /// These count against the unassigned records.
     pub attempts: Attempts,
     pub is_routing_due: bool,
@@ -22,6 +33,7 @@ pub(super) struct TopicQueues {
     pub closed_until: Millis,
     /// This is the largest batch to send, and until when, after a broker called one too large.
     pub batch_limit: (usize, Millis),
+    pub fill: Fill,
     /// Records with a lower serial may have been written by an attempt that is no longer
     /// remembered, perhaps to a topic of this name that has been deleted since.
     pub maybe_written_below: u64,
@@ -51,14 +63,18 @@ impl TopicQueues {
     pub fn new(unassigned: QueueId) -> Self {
         Self {
             partitions: Vec::new(),
+            lanes: BTreeMap::new(),
+            last_lane: Lane::REPLAY,
             failing: 0,
             queues: Vec::new(),
             unassigned,
+            has_unassigned_leases: false,
             attempts: Attempts::default(),
             is_routing_due: false,
             sticky: Sticky::default(),
             closed_until: 0,
             batch_limit: (0, 0),
+            fill: Fill::NONE,
             maybe_written_below: 0,
             exporting: 0,
         }
@@ -75,18 +91,45 @@ impl TopicQueues {
         self.queues.push(queue);
     }
 
-    pub fn partitions(&self) -> &[PartitionQueue] {
-        &self.partitions
+    pub fn next_lane(&mut self) -> Lane {
+        self.last_lane = self.last_lane.next();
+        self.last_lane
+    }
+
+    pub fn add_lane(&mut self, id: PartitionId, lane: PartitionQueue) {
+        self.lanes.insert((id.index, id.lane), lane);
+    }
+
+    /// The lane is idle. Returns its queue.
+    pub fn remove_lane(&mut self, id: PartitionId) -> Option<QueueId> {
+        self.lanes.remove(&(id.index, id.lane)).map(|lane| lane.queue())
+    }
+
+    /// Lists every lane, with its id in the topic `topic`.
+    pub fn lanes(&self, topic: TopicId) -> impl Iterator<Item = (PartitionId, &PartitionQueue)> {
+        let live = (0..).map(|index| (index, Lane::LIVE)).zip(&self.partitions);
+        let all = live.chain(self.lanes.iter().map(|(&key, lane)| (key, lane)));
+        all.map(move |((index, lane), it)| (PartitionId { topic, index, lane }, it))
     }
 
     #[inline]
-    pub fn partition(&self, index: u32) -> &PartitionQueue {
-        &self.partitions[index as usize]
+    pub fn lane(&self, id: PartitionId) -> Option<&PartitionQueue> {
+        match id.lane {
+            Lane::LIVE => self.partitions.get(id.index as usize),
+            lane => self.lanes.get(&(id.index, lane)),
+        }
     }
 
     #[inline]
-    pub fn update<T>(&mut self, index: u32, change: impl FnOnce(&mut PartitionQueue) -> T) -> T {
-        let partition = &mut self.partitions[index as usize];
+    pub fn update<T>(
+        &mut self,
+        id: PartitionId,
+        change: impl FnOnce(&mut PartitionQueue) -> T,
+    ) -> T {
+        let partition = match id.lane {
+            Lane::LIVE => &mut self.partitions[id.index as usize],
+            lane => self.lanes.get_mut(&(id.index, lane)).expect("only idle lanes are removed"),
+        };
         let was_failing = partition.is_failing();
         let result = change(partition);
         self.failing =
@@ -99,22 +142,32 @@ impl TopicQueues {
     }
 
     pub fn end_sequences(&mut self) -> Vec<SequenceState> {
-        self.partitions.iter_mut().filter_map(PartitionQueue::end_sequence).collect()
+        let all = self.partitions.iter_mut().chain(self.lanes.values_mut());
+        all.filter_map(PartitionQueue::end_sequence).collect()
     }
 
-    /// Returns a partition's queue or, with `None`, the unassigned one.
-    pub fn queue(&self, index: Option<u32>) -> QueueId {
-        index.map_or(self.unassigned, |index| self.queues[index as usize])
+    #[inline]
+    pub fn queue(&self, queue: TopicQueue) -> QueueId {
+        queue.partition().map_or(self.unassigned, |id| self[id].queue())
     }
 
     /// That queue's records with a lower serial must stay as they are.
-    pub fn pinned_below(&self, index: Option<u32>) -> u64 {
-        index.map_or(0, |index| self.partition(index).pinned_below())
+    pub fn pinned_below(&self, queue: TopicQueue) -> u64 {
+        queue.partition().map_or(0, |id| self[id].pinned_below())
     }
 
     pub fn is_idle(&self, ring: &Ring) -> bool {
         ring.backlog(self.unassigned).records == 0
             && self.exporting == 0
-            && self.partitions.iter().all(|partition| partition.phase() == Phase::Idle)
+            && self.partitions.iter().chain(self.lanes.values()).all(|it| it.phase() == Phase::Idle)
+    }
+}
+
+impl Index<PartitionId> for TopicQueues {
+    type Output = PartitionQueue;
+
+    #[inline]
+    fn index(&self, id: PartitionId) -> &PartitionQueue {
+        self.lane(id).expect("only idle lanes are removed")
     }
 }

@@ -1,5 +1,7 @@
 //! What senders are told of their records.
 
+use std::ops::Range;
+
 use crate::{Cause, Reason};
 
 /// The fate of one awaited record.
@@ -68,4 +70,21 @@ impl Returned {
         size_of::<Self>()
             + [&self.key, &self.value].into_iter().flatten().map(Vec::len).sum::<usize>()
     }
+}
+
+/// Records from the spool that have left the ring.
+pub struct Release {
+    /// These are the spool's numbers for them.
+    pub numbers: Range<u32>,
+    pub bytes: usize,
+    pub end: LeaseEnd,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LeaseEnd {
+    /// They count as spooled until they are [noted](crate::Producer::count_replayed).
+    Delivered,
+    Failed,
+    /// They are still to be delivered.
+    Returned,
 }

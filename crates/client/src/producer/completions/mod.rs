@@ -10,7 +10,7 @@ use super::batch::{Encoded, RecordRange};
 use crate::report::{Drops, Notices};
 use crate::wake::Wake;
 use crate::{Cause, DURATION_BOUNDS, Millis, Reason, Stats};
-pub use fate::{Delivery, Failure, Fate, Outcome, Receipt, Returned};
+pub use fate::{Delivery, Failure, Fate, LeaseEnd, Outcome, Receipt, Release, Returned};
 
 #[derive(Default)]
 pub(crate) struct Completions {
@@ -21,8 +21,8 @@ pub(crate) struct Completions {
     open_from: usize,
     /// These records in the ring are still in the spool too.
     leased: Backlog,
-    /// So many records of each run have left the ring, and need no longer be in the spool.
-    released: VecDeque<(u32, Backlog)>,
+    /// These have left the ring, and the spool has yet to hear of it.
+    released: VecDeque<Release>,
     /// This leads from the monotonic clock to milliseconds since the Unix epoch.
     wall_offset: i64,
     drops: Drops,
@@ -39,6 +39,7 @@ struct Alike {
     start: usize,
     duration: Millis,
     receipt: Option<usize>,
+    is_leased: bool,
 }
 
 impl Completions {
@@ -60,7 +61,7 @@ impl Completions {
         self.receipts.pop_front()
     }
 
-    pub fn poll_released(&mut self) -> Option<(u32, Backlog)> {
+    pub fn poll_released(&mut self) -> Option<Release> {
         self.released.pop_front()
     }
 
@@ -118,6 +119,13 @@ impl Completions {
         self.stats.spooled += records as u64;
     }
 
+    /// The spool has noted that these were delivered. Counted any sooner, they would be counted again
+    /// by whoever repeats them after a death.
+    pub fn count_replayed(&mut self, records: usize) {
+        self.stats.spooled = self.stats.spooled.saturating_sub(records as u64);
+        self.stats.delivered += records as u64;
+    }
+
     /// Counts and logs records that are not in the ring.
     pub fn count_loss(
         &mut self,
@@ -144,7 +152,7 @@ impl Completions {
     pub fn deliver(&mut self, ring: &mut Ring, range: RecordRange, first: Delivery, now: Millis) {
         let mut alike = Alike::default();
         self.begin();
-        ring.count_safe(range.len());
+        range.mark_delivered(ring);
         range.settle(ring, |position, record| {
             let likeness = (record.sender(), record.flags(), record.age(now));
             if alike.likeness != Some(likeness) {
@@ -174,8 +182,8 @@ impl Completions {
         let is_told = record.has(flag::TOLD);
         self.count_failure(record.topic(), is_told, failure.reason, cause, wake);
         if record.has(flag::LEASED) {
-            self.give_back(record);
-        } else if record.has(flag::AWAITED) {
+            self.end_lease(record, LeaseEnd::Failed);
+        } else if record.has(flag::AWAITED) && record.sender() != 0 {
             let (sender, serial) = (record.sender(), record.serial());
             self.outcomes.push_back(Outcome {
                 sender,
@@ -199,20 +207,32 @@ impl Completions {
 
     pub fn spooled(&mut self, record: &Record, partition: Option<u32>) {
         self.stats.spooled += 1;
-        if record.has(flag::LEASED) {
-            self.give_back(record);
-        } else if record.sender() != 0 {
+        if record.sender() != 0 {
             self.fate_of(record, partition, || Fate::Spooled);
         }
     }
 
-    /// A record of the run, which took `size` in the ring, need no longer be on disk.
-    pub fn release(&mut self, run: u32, size: usize) {
-        self.stats.spooled = self.stats.spooled.saturating_sub(1);
-        match self.released.back_mut() {
-            Some((last, backlog)) if *last == run => backlog.add(size),
-            _ => self.released.push_back((run, Backlog { records: 1, bytes: size })),
+    /// A leased record leaves the ring, and stays in the spool.
+    pub fn returned(&mut self, record: &Record) {
+        self.end_lease(record, LeaseEnd::Returned);
+    }
+
+    /// The spool's record of that number, which took `size` in the ring, is no longer there.
+    pub fn release(&mut self, number: u32, size: usize, end: LeaseEnd) {
+        if end == LeaseEnd::Failed {
+            self.stats.spooled = self.stats.spooled.saturating_sub(1);
         }
+        match self.released.back_mut() {
+            Some(last) if last.numbers.end == number && last.end == end => {
+                last.numbers.end += 1;
+                last.bytes += size;
+            }
+            _ => self.released.push_back(Release { numbers: number..number + 1, bytes: size, end }),
+        }
+    }
+
+    pub fn wall_clock(&self, now: Millis) -> i64 {
+        now as i64 + self.wall_offset
     }
 
     /// Returns when the record was first queued, in milliseconds since the Unix epoch. Of one that
@@ -247,7 +267,7 @@ impl Completions {
     fn start_alike(&mut self, record: Record, start: usize, first: Delivery, now: Millis) -> Alike {
         let (sender, mut receipt) = (record.sender(), None);
         if sender != 0 && record.has(flag::LEASED) {
-            self.give_back(&record);
+            self.end_lease(&record, LeaseEnd::Delivered);
         } else if sender != 0 && record.has(flag::AWAITED) {
             let result = Ok(first.plus(start));
             self.outcomes.push_back(Outcome { sender, serial: record.serial(), result });
@@ -256,13 +276,13 @@ impl Completions {
             receipt = Some(self.receipt_for(&record, Some(first.partition), fate));
         }
         let duration = (now as i64 + self.wall_offset - self.wall_time(&record, now)) as Millis;
-        Alike { likeness: None, start, duration, receipt }
+        Alike { likeness: None, start, duration, receipt, is_leased: record.has(flag::LEASED) }
     }
 
     #[inline(never)]
     fn end_alike(&mut self, alike: &Alike, end: usize, first: Delivery) {
         let (stats, records) = (&mut self.stats, (end - alike.start) as u64);
-        stats.delivered += records;
+        stats.delivered += if alike.is_leased { 0 } else { records };
         stats.durations[DURATION_BOUNDS.partition_point(|&bound| bound < alike.duration)] +=
             records;
         stats.duration_sum = stats.duration_sum.wrapping_add(alike.duration.wrapping_mul(records));
@@ -272,9 +292,9 @@ impl Completions {
         }
     }
 
-    fn give_back(&mut self, record: &Record) {
+    fn end_lease(&mut self, record: &Record, end: LeaseEnd) {
         self.leased.remove(record.size());
-        self.release(record.sender(), record.size());
+        self.release(record.sender(), record.size(), end);
     }
 
     /// Adds the record to its sender's receipt.

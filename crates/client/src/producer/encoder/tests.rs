@@ -17,7 +17,7 @@ fn encode(config: Config, records: usize) -> (usize, Batch, usize) {
     for events in 1.. {
         assert_eq!(encoder.connection(), Some(connection));
         let mut budget = encoder.bytes_per_event();
-        if let Some((_, bytes, mut batches)) = encoder.work(&ring, &metadata, &mut budget) {
+        if let Encoding::Done(_, bytes, mut batches) = encoder.work(&ring, &metadata, &mut budget) {
             return (bytes.len(), batches.remove(0), events);
         }
     }

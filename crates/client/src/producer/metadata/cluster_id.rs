@@ -3,11 +3,15 @@
 //! Whichever answers first is used. Each configured address that this cluster does not list as a
 //! broker is then asked once for its cluster's id.
 
+use ngx_kafka_store::BatchId;
+
 use super::Metadata;
 use crate::network::NodeId;
 use crate::producer::context::Context;
+use crate::producer::ids::TopicId;
 use crate::producer::purpose::Purpose;
 use crate::report::Excerpt;
+use crate::wire::batch::Sequence;
 use crate::wire::metadata;
 use crate::{ErrorKind, Millis};
 
@@ -20,6 +24,17 @@ impl Metadata {
     /// It is quoted and escaped. There is none until a broker has given one.
     pub fn cluster_id(&self) -> Option<String> {
         self.cluster_id.as_ref().map(|id| id.text.to_string())
+    }
+
+    /// Names a batch that goes to the topic under these numbers, so that it is repeated nowhere else.
+    pub fn batch_id(&self, topic: TopicId, sequence: Sequence) -> BatchId {
+        BatchId {
+            producer_id: sequence.producer_id,
+            epoch: sequence.epoch,
+            first_sequence: sequence.first,
+            cluster: self.cluster_id.as_ref().map_or(0, |id| id.checksum),
+            topic: self.topics[topic].id().to_be_bytes(),
+        }
     }
 
     /// A cluster has described itself through `node`. Returns whether it is another than before.

@@ -68,7 +68,7 @@ impl Metadata {
 
     /// There is none while the partition has no leader, or one that the cluster does not list.
     pub fn leader(&self, id: PartitionId, cx: &Context) -> Option<NodeId> {
-        cx.network.broker(self.topics[id.topic].partitions[id.index as usize].leader.id)
+        cx.network.broker(self.topics[id.topic].partitions.get(id.index as usize)?.leader.id)
     }
 
     /// The name is valid, and not in use.

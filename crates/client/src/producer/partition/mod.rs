@@ -1,7 +1,10 @@
 //! One partition's state machine. An answer goes in, and what to do about it comes out.
 //!
-//! A partition has at most one batch that is in flight or unconfirmed. That is what keeps its
-//! records in order, and lets a broker recognise a repeat.
+//! A lane of a partition has at most one batch that is in flight or unconfirmed. That is what keeps
+//! its records in order, and lets a broker recognise a repeat.
+//!
+//! A batch is *sealed* once its numbers are on disk or come from someone else. Those numbers then
+//! belong to exactly its records for ever. It is sent as it is, or the numbers are given up.
 
 mod attempts;
 mod unconfirmed;
@@ -9,10 +12,11 @@ mod verdict;
 
 use std::mem;
 
-use ngx_kafka_store::{Backlog, QueueId, Ring};
+use ngx_kafka_store::{Backlog, BatchId, History, QueueId, Ring};
 
 use super::batch::{Batch, RecordRange};
 use super::idempotence::{Idempotence, Numbers, SequenceState};
+use super::ids::Lane;
 use crate::report::Outage;
 use crate::wire::batch::Sequence;
 use crate::{Millis, Reason};
@@ -33,6 +37,8 @@ pub(crate) enum Phase {
     Lingering,
     /// It waits for its turn, a backoff, a leader or a producer id.
     Waiting,
+    /// The spool is noting the numbers of its next batch.
+    Noting,
     /// A batch of its records is in a request.
     InFlight,
 }
@@ -91,7 +97,10 @@ pub(crate) struct PartitionQueue {
     phase: Phase,
     sequence: Option<SequenceState>,
     unconfirmed: Option<Box<UnconfirmedBatch>>,
-    /// The records that are in flight or unconfirmed have lower serials.
+    /// The last batch had so many records, and went with this.
+    last_batch: (usize, History),
+    is_sealed: bool,
+    /// The records that are in flight, unconfirmed or sealed have lower serials.
     sent_below: u64,
     attempts: Attempts,
     /// This is halved to find a record that the broker rejects without pointing to it.
@@ -113,6 +122,8 @@ impl PartitionQueue {
             phase: Phase::Idle,
             sequence: None,
             unconfirmed: None,
+            last_batch: (0, History::Unsent),
+            is_sealed: false,
             sent_below: 0,
             attempts: Attempts::default(),
             max_records: usize::MAX,
@@ -122,6 +133,15 @@ impl PartitionQueue {
             delivered_at: 0,
             resting_until: 0,
         }
+    }
+
+    /// Makes a lane for all the queue's records, which someone else has sent under that id.
+    pub fn repeating(ring: &Ring, queue: QueueId, id: BatchId) -> Self {
+        let mut lane = Self::new(queue);
+        lane.send(RecordRange::all(ring, queue), History::Numbered(id));
+        lane.seal_for_others();
+        lane.linger();
+        lane
     }
 
     pub fn queue(&self) -> QueueId {
@@ -159,8 +179,34 @@ impl PartitionQueue {
 
     /// Records with a lower serial belong to a batch that must stay as it is.
     pub fn pinned_below(&self) -> u64 {
-        let has_batch = self.phase == Phase::InFlight || self.unconfirmed.is_some();
-        if has_batch { self.sent_below } else { 0 }
+        if self.has_batch() { self.sent_below } else { 0 }
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        self.is_sealed
+    }
+
+    /// Returns the id of its sealed batch, if that has numbers.
+    pub fn sealed_id(&self) -> Option<BatchId> {
+        match self.last_batch {
+            (_, History::Numbered(id)) if self.is_sealed => Some(id),
+            _ => None,
+        }
+    }
+
+    /// Returns the records that are in flight, unconfirmed or sealed, as another process must know them.
+    #[inline]
+    pub fn outstanding(&self) -> Option<(RecordRange, History)> {
+        let (last, history) = self.last_batch;
+        let (records, history) = match &self.unconfirmed {
+            _ if !self.has_batch() => return None,
+            Some(earlier) if !earlier.is_only(last) => {
+                let in_flight = if self.phase == Phase::InFlight { last } else { 0 };
+                (earlier.covered().max(in_flight), History::MaybeWritten)
+            }
+            _ => (last, history),
+        };
+        Some((RecordRange::new(self.queue, records, self.sent_below), history))
     }
 
     /// Returns the records that an earlier attempt may have written, which are often none.
@@ -206,10 +252,18 @@ impl PartitionQueue {
     }
 
     /// `interruptions` are those before the batch's connection was opened.
-    pub fn numbers(&mut self, idempotence: &mut Idempotence, interruptions: u64) -> Numbers {
+    pub fn numbers(
+        &mut self,
+        lane: Lane,
+        idempotence: &mut Idempotence,
+        interruptions: u64,
+    ) -> Numbers {
         match &self.unconfirmed {
+            _ if self.is_sealed => {
+                self.sealed_id().map_or(Numbers::None, |id| Numbers::Given(id.into()))
+            }
             Some(unconfirmed) if unconfirmed.sequence().is_none() => Numbers::None,
-            _ => idempotence.numbers(&mut self.sequence, interruptions),
+            _ => idempotence.numbers(lane, &mut self.sequence, interruptions),
         }
     }
 
@@ -223,7 +277,9 @@ impl PartitionQueue {
     pub fn next_batch(&self, ring: &Ring, limit: Backlog) -> (RecordRange, usize) {
         let fitting =
             |records, bytes| RecordRange::fitting(ring, self.queue, Backlog { records, bytes });
-        if let Some(records) = self.unconfirmed.as_ref().and_then(|it| it.must_repeat()) {
+        let sealed = self.is_sealed.then_some(self.last_batch.0);
+        if let Some(records) = sealed.or(self.unconfirmed.as_ref().and_then(|it| it.must_repeat()))
+        {
             return fitting(records, usize::MAX);
         }
         let (range, bytes) = fitting(limit.records.min(self.max_records), limit.bytes);
@@ -233,10 +289,57 @@ impl PartitionQueue {
         }
     }
 
-    pub fn send(&mut self, range: RecordRange) {
+    pub fn send(&mut self, range: RecordRange, history: History) {
         self.phase = Phase::InFlight;
+        self.last_batch = (range.len(), history);
         let earlier = if self.unconfirmed.is_some() { self.sent_below } else { 0 };
         self.sent_below = range.below().max(earlier);
+    }
+
+    /// Its batch has been answered, or never will be. Returns false if it had none in a request.
+    #[inline]
+    pub fn end_flight(&mut self) -> bool {
+        let was_in_flight = self.phase == Phase::InFlight;
+        if was_in_flight {
+            self.phase = Phase::Waiting;
+        }
+        was_in_flight
+    }
+
+    /// Seals its next batch, which has not been sent.
+    pub fn start_noting(&mut self, range: RecordRange, history: History) {
+        self.send(range, history);
+        self.phase = Phase::Noting;
+        self.is_sealed = true;
+    }
+
+    /// The spool has noted the batch with only its first `records`, or with zero not at all.
+    pub fn finish_noting(&mut self, records: usize) {
+        self.phase = Phase::Waiting;
+        if records > 0 {
+            self.last_batch.0 = self.last_batch.0.min(records);
+        }
+    }
+
+    /// Seals its outstanding batch, which others may send too. Its count ends with that batch, so the
+    /// caller gives up the producer id.
+    pub fn seal_for_others(&mut self) {
+        self.is_sealed = true;
+        self.sequence = None;
+        let sequence = self.sealed_id().map(Sequence::from);
+        self.unconfirmed.get_or_insert_default().add_attempt(self.last_batch.0, sequence);
+    }
+
+    /// The sealed batch will not be sent as it is. Returns the count, which ends with that.
+    pub fn break_seal(&mut self) -> Option<SequenceState> {
+        mem::take(&mut self.is_sealed).then(|| self.end_sequence())?
+    }
+
+    /// Its outstanding batch is left to someone else. Returns the count, which ends with that.
+    pub fn abandon_batch(&mut self) -> Option<SequenceState> {
+        self.is_sealed = false;
+        self.unconfirmed = None;
+        self.end_sequence()
     }
 
     pub fn answer(&mut self, batch: &Batch, verdict: Verdict) -> Step {
@@ -264,7 +367,10 @@ impl PartitionQueue {
             Verdict::Forbidden => Step::AwaitAccess,
             // A first attempt that is called a duplicate has numbers that the broker cannot use.
             Verdict::OutOfSequence | Verdict::WrittenBefore => {
-                let is_unwritten = self.unconfirmed.as_ref().is_some_and(|it| it.is_only(records));
+                // Under someone else's numbers it may have been followed by batches that we never saw.
+                let is_last = !self.is_sealed || self.sequence.is_some();
+                let is_unwritten =
+                    is_last && self.unconfirmed.as_ref().is_some_and(|it| it.is_only(records));
                 renumber(Outage::ROUTINE, is_unwritten, false)
             }
             Verdict::Forgotten => renumber(Outage::ROUTINE, false, false),
@@ -308,6 +414,7 @@ impl PartitionQueue {
             sequence.advance(records);
         }
         (self.failures, self.resting_until, self.delivered_at) = (0, 0, now);
+        self.is_sealed = false;
         self.max_records = self.max_records.saturating_mul(2);
         self.attempts.reset();
         match self.unconfirmed.take() {
@@ -345,8 +452,14 @@ impl PartitionQueue {
         self.sequence.take()
     }
 
-    fn allow_reshaping(&mut self) {
+    /// The unconfirmed batch cannot go as it is.
+    pub fn allow_reshaping(&mut self) {
         self.unconfirmed.iter_mut().for_each(|it| it.allow_reshaping());
+    }
+
+    #[inline]
+    fn has_batch(&self) -> bool {
+        self.phase == Phase::InFlight || self.unconfirmed.is_some() || self.is_sealed
     }
 }
 

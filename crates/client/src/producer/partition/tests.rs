@@ -6,7 +6,7 @@ const NUMBERS: Option<Sequence> = Some(Sequence { producer_id: 7, epoch: 0, firs
 
 fn send(partition: &mut PartitionQueue, ring: &Ring, records: usize) -> Batch {
     let batch = batch(partition.next_batch(ring, Backlog { records, ..ALL }), NUMBERS);
-    partition.send(batch.range);
+    partition.send(batch.range, History::MaybeWritten);
     batch
 }
 

@@ -214,6 +214,13 @@ impl Scheduler {
         self.ready.get_mut(&leader).and_then(VecDeque::pop_front);
     }
 
+    /// These were popped from the leader's list in this order, and keep their turn.
+    pub fn put_back(&mut self, leader: NodeId, partitions: Vec<PartitionId>) {
+        for id in partitions.into_iter().rev() {
+            self.ready.entry(leader).or_default().push_front(id);
+        }
+    }
+
     /// A listed queue may have been emptied, or have another record in front.
     pub fn note_removal(&mut self, wake: &mut Wake) {
         self.is_stale = true;
