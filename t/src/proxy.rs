@@ -12,7 +12,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub use imitation::Rules;
-use imitation::{METADATA, PRODUCE};
+use imitation::{INIT_PRODUCER_ID, METADATA, PRODUCE};
 
 use crate::server::{read_frame, write_frame};
 use crate::{Server, free_port};
@@ -36,7 +36,8 @@ struct Pending {
     api: i16,
     version: i16,
     sent_at: Instant,
-    /// The broker has been asked something harmless instead, to keep the replies in order.
+    /// Unless it is to carry the request out, the broker has been asked something harmless instead,
+    /// to keep the replies in order.
     replacement: Option<Vec<u8>>,
 }
 
@@ -105,8 +106,12 @@ fn relay(client: &TcpStream, State { broker_port, cuts, rules }: &State) -> io::
         loop {
             let mut frame = read_frame(client)?;
             let [api, version] = [0, 2].map(|at| i16::from_be_bytes([frame[at], frame[at + 1]]));
-            let replacement = rules.lock().unwrap().answer(&frame);
-            if replacement.is_some() {
+            let mut rules = rules.lock().unwrap();
+            rules.produce_sizes.extend((api == PRODUCE).then_some(4 + frame.len()));
+            let replacement = rules.answer(&frame);
+            let is_carried_out = rules.hides_success;
+            drop(rules);
+            if replacement.is_some() && !is_carried_out {
                 frame = imitation::harmless_request(&frame[4..8]);
             }
             let request = Pending { api, version, sent_at: Instant::now(), replacement };
@@ -129,6 +134,8 @@ fn relay(client: &TcpStream, State { broker_port, cuts, rules }: &State) -> io::
                 }
                 let delay = rules.lock().unwrap().produce_delay;
                 thread::sleep(delay.saturating_sub(sent_at.elapsed()));
+            } else if api == INIT_PRODUCER_ID {
+                rules.lock().unwrap().note_producer_id(&frame, version);
             } else if api == METADATA {
                 rules.lock().unwrap().rotate_leaders(&mut frame, version);
             }

@@ -8,10 +8,13 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, decode_request_header_from_buffer};
 
 pub(super) const PRODUCE: i16 = ApiKey::Produce as i16;
+pub(super) const INIT_PRODUCER_ID: i16 = ApiKey::InitProducerId as i16;
 pub(super) const METADATA: i16 = ApiKey::Metadata as i16;
 
 /// Where a batch has the byte with its codec.
 const CODEC_BYTE: usize = 22;
+const PRODUCER_ID: usize = 43;
+const REQUEST_TIMED_OUT: i16 = 7;
 
 #[derive(Default)]
 pub struct Rules {
@@ -24,6 +27,13 @@ pub struct Rules {
     pub produce_delay: Duration,
     /// While this is set, replies to a Produce are held back.
     pub is_frozen: bool,
+    /// The broker carries out each Produce, and the client is told that it has timed out.
+    pub hides_success: bool,
+    /// What a batch gets whose producer id this proxy has not seen given out.
+    pub disowned_error: Option<i16>,
+    pub producer_ids: Vec<i64>,
+    /// These are the sizes of the Produce requests so far.
+    pub produce_sizes: Vec<usize>,
     /// How many requests have been answered with one of the errors.
     pub refusals: usize,
     /// The ports of the brokers to pose as, and how many answers have named them.
@@ -38,7 +48,11 @@ impl Rules {
 
     /// Returns the reply to give in the broker's place, if any.
     pub(super) fn answer(&mut self, request: &[u8]) -> Option<Vec<u8>> {
-        self.produce_error.or(self.codec_error).or(self.producer_id_error)?;
+        let errors =
+            [self.produce_error, self.codec_error, self.producer_id_error, self.disowned_error];
+        if errors == [None; 4] && !self.hides_success {
+            return None;
+        }
         let mut body = Bytes::copy_from_slice(request);
         let header = decode_request_header_from_buffer(&mut body).unwrap();
         let api = ApiKey::try_from(header.request_api_key).unwrap();
@@ -58,6 +72,14 @@ impl Rules {
         .unwrap();
         self.refusals += 1;
         Some(out)
+    }
+
+    pub(super) fn note_producer_id(&mut self, frame: &[u8], version: i16) {
+        let mut body = Bytes::copy_from_slice(frame);
+        let header_version = ApiKey::InitProducerId.response_header_version(version);
+        ResponseHeader::decode(&mut body, header_version).unwrap();
+        let response = InitProducerIdResponse::decode(&mut body, version).unwrap();
+        self.producer_ids.push(response.producer_id.0);
     }
 
     pub(super) fn rotate_leaders(&mut self, frame: &mut Vec<u8>, version: i16) {
@@ -81,9 +103,16 @@ impl Rules {
     }
 
     fn refuse(&self, request: ProduceRequest) -> Option<ProduceResponse> {
-        let mut batches = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
-        let is_compressed = batches.any(|it| it.records.as_ref().unwrap()[CODEC_BYTE] & 7 != 0);
-        let code = self.produce_error.or(self.codec_error.filter(|_| is_compressed))?;
+        let partitions = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
+        let batches: Vec<_> = partitions.map(|it| it.records.as_ref().unwrap()).collect();
+        let is_compressed = batches.iter().any(|batch| batch[CODEC_BYTE] & 7 != 0);
+        let is_disowned = batches.iter().any(|batch| {
+            let id = i64::from_be_bytes(*batch[PRODUCER_ID..].first_chunk().unwrap());
+            !self.producer_ids.contains(&id)
+        });
+        let code = (self.produce_error.or(self.codec_error.filter(|_| is_compressed)))
+            .or(self.disowned_error.filter(|_| is_disowned))
+            .or(self.hides_success.then_some(REQUEST_TIMED_OUT))?;
         let refusal = PartitionProduceResponse::default().with_error_code(code);
         let topics = request.topic_data.into_iter().map(|topic| {
             let partitions =

@@ -3,6 +3,7 @@
 mod cluster_identity;
 mod connections;
 mod fairness;
+mod filled_batches;
 mod hosted;
 mod outage;
 mod three_brokers;

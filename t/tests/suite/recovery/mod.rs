@@ -2,6 +2,7 @@
 
 mod adoption;
 mod chaos;
+mod exactly_once;
 mod interruptions;
 mod scale;
 mod spool;
