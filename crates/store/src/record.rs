@@ -9,8 +9,9 @@ use crate::cache;
 pub(crate) mod field {
     /// `u32`, the ring's own: what this entry is, and its size.
     pub const WORD: usize = 0;
-    /// Two `u32`s that only the ring's present owner reads.
+    /// `u32`: its queue's number, and whether it is in that queue's published batch.
     pub const QUEUE: usize = 4;
+    /// `u32`: its place in its owner's table of links, or an adopter's mark on it.
     pub const LINK: usize = 8;
     pub const SERIAL: usize = 12;
     pub const TIMESTAMP: usize = 20;
@@ -38,7 +39,7 @@ pub mod flag {
     pub const MARKED: u8 = 16;
     /// It was first queued somewhere else.
     pub const IMPORTED: u8 = 32;
-    /// The spool still has it, in the run that its sender's number stands for.
+    /// The spool still has it, and knows it by its sender's number.
     pub const LEASED: u8 = 64;
     /// It has been counted as one that Kafka may get twice.
     pub const REPEATED: u8 = 128;
