@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 
 use ngx_kafka_tests::fake_broker::{FakeBroker, Options};
 use ngx_kafka_tests::http::{self, Response};
-use ngx_kafka_tests::{Folder, Nginx, Setup, free_port, wait_until};
+use ngx_kafka_tests::{Folder, Nginx, free_port, wait_until};
 
-use crate::load::Connections;
+use crate::backlog::{self, Feeder};
 use crate::report::{Report, Target, number};
 use crate::samples::{Samples, repeats};
 use crate::{logging, traffic};
@@ -29,8 +29,6 @@ const BASELINE: Duration = Duration::from_secs(2);
 /// Freeing the last spool's memory can stall a virtual machine's cores for seconds, whatever runs.
 const SETTLING: Duration = Duration::from_secs(4);
 const SPOOL: &str = "spool spool max_size=256m;";
-/// A request for the host `fill` is logged this many times.
-const COPIES: usize = 32;
 
 #[derive(Clone, Copy)]
 struct Load<'a> {
@@ -71,7 +69,7 @@ fn compare(report: &mut Report, requests: &[String], rate: u32) {
         let status =
             nginx.wait_for_counts(&[("offered", filled + late), ("buffered", 0), ("spooled", 0)]);
         let dropped = status.get("dropped.buffer_full") + status.get("dropped.spool_full");
-        assert_eq!(sink.unwrap().records("t") + dropped, filled + late);
+        assert_eq!(sink.unwrap().records("t") + dropped + status.get("refused"), filled + late);
     }
     let title = format!("p99 at {} requests a second, ms", number(rate.into()));
     report.table([&title, "No logging", "This", "More"]);
@@ -83,27 +81,16 @@ fn compare(report: &mut Report, requests: &[String], rate: u32) {
 
 /// Nothing listens on `broker_port` yet.
 fn start(broker_port: u16) -> Nginx {
-    let http = format!(
-        "{} server {{ listen 127.0.0.1:@PORT@; return 204; }}
-         server {{ listen 127.0.0.1:@PORT@; server_name fill; {} return 204; }}",
-        logging::kafka_topic(&format!("127.0.0.1:{broker_port}"), SPOOL, "t", "line"),
-        "kafka_topic t format=line;".repeat(COPIES)
-    );
-    Setup::new(http).with_status().start()
+    let http = logging::kafka_topic(&format!("127.0.0.1:{broker_port}"), SPOOL, "t", "line");
+    backlog::setup(&http, "t").start()
 }
 
 /// Until the spool and the buffer take no more. Returns how many records wait in them.
 fn fill(nginx: &Nginx) -> usize {
-    let to_fill = |request: String| request.replacen("Host: www.example.com", "Host: fill", 1);
-    let burst: Vec<_> = traffic::requests(100).map(to_fill).collect();
-    let mut connections = Connections::open(nginx.port, CONNECTIONS);
-    loop {
-        let status = nginx.status("default");
-        if status.get("dropped.spool_full") > 0 {
-            return status.get("buffered") + status.get("spooled");
-        }
-        connections.send(&burst);
-    }
+    let mut feeder = Feeder::new(nginx.port);
+    while !feeder.send().is_err_and(|answer| answer.contains("spool_full")) {}
+    let status = nginx.status("default");
+    status.get("buffered") + status.get("spooled")
 }
 
 fn pause(duration: Duration) -> Range<Instant> {

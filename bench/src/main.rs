@@ -1,9 +1,11 @@
 //! `./build.sh bench`: prints the tables of `docs/performance.md`, and fails if a target is not met.
 
 mod alternatives;
+mod backlog;
 mod chart;
 mod code_order;
 mod cpu;
+mod distance;
 mod end_to_end;
 mod events;
 mod growth;
@@ -33,7 +35,7 @@ use report::Report;
 
 type Section = (&'static str, fn(&mut Report));
 
-const SECTIONS: [Section; 15] = [
+const SECTIONS: [Section; 16] = [
     ("instructions", instructions::run),
     ("standards", instructions::compare_standards),
     ("redaction", redaction::run),
@@ -48,6 +50,7 @@ const SECTIONS: [Section; 15] = [
     ("memory", memory::run),
     ("events", events::run),
     ("spool", spool::run),
+    ("distance", distance::run),
     ("kafka", end_to_end::run),
 ];
 /// These run only when they are named.

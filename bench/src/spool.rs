@@ -1,46 +1,50 @@
 //! An outage that fills the spool, and its replay beside live traffic.
 
-use std::io::{BufReader, Write};
+use std::io::Write;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use ngx_kafka_tests::fake_broker::FakeBroker;
-use ngx_kafka_tests::http::{self, Load, Response};
+use ngx_kafka_tests::http::Load;
 use ngx_kafka_tests::proxy::Proxy;
-use ngx_kafka_tests::{Folder, Nginx, Setup, free_port, process};
+use ngx_kafka_tests::{Folder, Nginx, free_port, process};
 
-use crate::report::Report;
+use crate::backlog::{self, Feeder};
+use crate::logging;
+use crate::report::{Report, Target};
+use crate::samples::Samples;
 
 const MB: usize = 1024 * 1024;
-/// Each request is logged this many times, so that HTTP is not the limit.
-const COPIES: usize = 16;
-const BURST: usize = 100;
-const RECORD: usize = 360;
+/// What format 1 and every uncompressed run add to a record without a key or headers.
+const FRAMING: usize = 23;
 
-pub fn run(_: &mut Report) {
+pub fn run(report: &mut Report) {
+    println!("\nThe disk writes and syncs {:.0} MB/s, 2 MB at a time.\n", disk_rate());
     println!(
-        "\nThe disk writes and syncs {:.0} MB/s, 2 MB at a time. With {RECORD}-byte records:\n",
-        disk_rate()
+        "| Log lines | Spooling, records/s | Replay, records/s | Live records meanwhile | Start, ms | Peak resident, MB |\n|-|-|-|-|-|-|"
     );
-    println!(
-        "| Spool | Spooling, records/s | Replay, records/s | Live records meanwhile | Start, ms | Peak resident, MB |\n|-|-|-|-|-|-|"
-    );
-    for size in [100 * MB, 1024 * MB] {
-        outage(size);
-    }
+    let [_, per_megabyte] = [100 * MB, 1024 * MB].map(outage);
+    let [plain, ours] = per_megabyte.map(|figure| Samples(vec![figure]));
+    report.table(["Records in a megabyte", "Uncompressed", "The spool", "Ratio"]);
+    report.ratio("JSON log lines", &plain, &ours, Target::AtLeast(3.0));
 }
 
-fn outage(size: usize) {
+/// Returns the records that a megabyte would hold without compression, and those that it does.
+fn outage(size: usize) -> [f64; 2] {
     let (broker, port) = (FakeBroker::start(), free_port());
-    let topics = "kafka_topic t format=line;".repeat(COPIES);
-    let http = format!(
-        "kafka_cluster {{ brokers 127.0.0.1:{port}; spool spool max_size=2g; drain_timeout 0; }}
-         kafka_format line '{}'; {topics}",
-        "x".repeat(RECORD)
-    );
-    let mut nginx = Setup::serving(http).with_status().start();
-    let (start, records) = (Instant::now(), fill(&nginx, size));
-    let spooling = nginx.status("default").get("spooled") as f64 / start.elapsed().as_secs_f64();
+    let settings = "spool spool max_size=2g; drain_timeout 0;";
+    let http = logging::kafka_topic(&format!("127.0.0.1:{port}"), settings, "t", "line");
+    let mut nginx = backlog::setup(&http, "t").start();
+    let mut feeder = Feeder::new(nginx.port);
+    let start = Instant::now();
+    fill(&nginx, &mut feeder, size);
+    let (status, records) = (nginx.status("default"), feeder.records);
+    let spooled = status.get("spooled");
+    let spooling = spooled as f64 / start.elapsed().as_secs_f64();
+    let per_megabyte = [
+        (records * MB) as f64 / (feeder.bytes + records * FRAMING) as f64,
+        (spooled * MB) as f64 / status.get("spool_bytes") as f64,
+    ];
     let mut peak = process::status(nginx.workers()[0], "VmHWM");
     nginx.stop();
 
@@ -55,8 +59,7 @@ fn outage(size: usize) {
     }
     let start = Instant::now();
     nginx.wait_for_counts(&[("recovered", records), ("spooled", 0), ("dropped", 0)]);
-    let (replay, live) =
-        (records as f64 / start.elapsed().as_secs_f64(), COPIES * (1 + load.stop()));
+    let (replay, live) = (records as f64 / start.elapsed().as_secs_f64(), 1 + load.stop());
     nginx.wait_for_counts(&[("delivered", records + live)]);
     assert_eq!(broker.received().records, records + live);
     peak = peak.max(process::status(nginx.workers()[0], "VmHWM"));
@@ -65,22 +68,14 @@ fn outage(size: usize) {
         size / MB,
         peak as f64 / 1024.0
     );
+    per_megabyte
 }
 
-/// As fast as the spool takes them. Returns how many records that took.
-fn fill(nginx: &Nginx, size: usize) -> usize {
-    let (stream, mut records) = (http::connect(nginx.port), 0);
-    let (mut reader, burst) =
-        (BufReader::new(&stream), "GET / HTTP/1.1\r\nHost: a\r\n\r\n".repeat(BURST));
-    loop {
-        let status = nginx.status("default");
-        assert_eq!(status.get("dropped"), 0);
-        if status.get("spool_bytes") >= size {
-            return records;
-        } else if status.get("buffer_bytes") < 12 * MB {
-            (&stream).write_all(burst.as_bytes()).unwrap();
-            (0..BURST).for_each(|_| assert_eq!(Response::read(&mut reader).unwrap().status, 204));
-            records += BURST * COPIES;
+/// Sends so many bytes of lines, as fast as the spool takes them.
+fn fill(nginx: &Nginx, feeder: &mut Feeder, size: usize) {
+    while feeder.bytes < size {
+        if nginx.status("default").get("buffer_bytes") < 12 * MB {
+            feeder.send().expect("room for the lines");
         }
     }
 }

@@ -34,13 +34,20 @@ pub fn requests(count: usize) -> impl Iterator<Item = String> {
 
 /// An access log in JSON without its newlines, for records of any size to be cut from.
 pub fn log_text(len: usize) -> String {
-    let (mut rng, mut text) = (Rng::with_seed(2), String::new());
-    for (number, request) in requests(usize::MAX).enumerate() {
-        if text.len() >= len {
-            break;
-        }
+    let (mut lines, mut text) = (log_lines(), String::new());
+    while text.len() < len {
+        text.extend(lines.next());
+    }
+    text.truncate(len);
+    text
+}
+
+/// The lines of an endless access log, from many clients.
+pub fn log_lines() -> impl Iterator<Item = String> {
+    let mut rng = Rng::with_seed(2);
+    requests(usize::MAX).enumerate().map(move |(number, request)| {
         let header = |name| request.lines().find_map(|it| it.strip_prefix(name)).unwrap_or("");
-        text += &format!(
+        format!(
             r#"{{"time":"2026-01-31T09:30:{:06.3}Z","remote_addr":"10.{}.{}.{}","host":"www.example.com","method":"GET","uri":{:?},"protocol":"HTTP/1.1","status":{},"bytes_sent":{},"request_length":{},"request_time":0.{:03},"referer":{:?},"user_agent":{:?}}}"#,
             number as f64 / 1000.0,
             rng.u8(..4),
@@ -53,8 +60,6 @@ pub fn log_text(len: usize) -> String {
             rng.u32(..400),
             header("Referer: "),
             header("User-Agent: "),
-        );
-    }
-    text.truncate(len);
-    text
+        )
+    })
 }

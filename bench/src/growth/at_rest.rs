@@ -74,7 +74,7 @@ fn share_of_a_core(subject: &mut Subject) -> f64 {
 fn free() -> f64 {
     let arena = Arena::new().unwrap();
     let claim = arena.claim_free(0).unwrap();
-    let mut ring = Ring::new(claim.memory(1 << 30).unwrap()).unwrap();
+    let mut ring = Ring::shared(claim.memory(1 << 30).unwrap()).unwrap();
     let queue = ring.add_queue();
     let envelope =
         Envelope { topic: b"t", partition: None, timestamp: 0, queued_at: 0, sender: 0, flags: 0 };
