@@ -77,7 +77,7 @@ mod tests {
     fn numbers_wrap_around_a_lease_that_is_still_out() {
         let mut leases = Leases::default();
         assert_eq!([3, 2].map(|len| leases.add(7, (10..10 + len).collect())), [1, 5]);
-        assert_eq!(leases.end(&(1..4)), Some((7, [10..13].into())));
+        assert_eq!(leases.end(&(1..4)), Some((7, std::iter::once(10..13).collect())));
         leases.last_gap = u32::MAX - 3;
         assert_eq!([3, 1].map(|len| leases.add(8, (0..len).collect())), [1, 8]);
         assert_eq!(leases.locate(&(6..7)), Some((7, &[11][..])));

@@ -102,8 +102,9 @@ impl<D: Disk> Spool<D> {
     }
 
     fn add_segment(&mut self, id: u128, contents: &Appendix, oldest: i64) -> &mut Segment {
-        let mut segment = Segment { oldest, ..Segment::default() };
+        let segment = self.segments.entry(id).or_default();
+        *segment = Segment { oldest, ..Segment::default() };
         segment.extend(contents);
-        self.segments.entry(id).insert_entry(segment).into_mut()
+        segment
     }
 }

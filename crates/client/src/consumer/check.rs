@@ -191,16 +191,16 @@ impl Checker {
 impl Round {
     fn begin_visits(&mut self, wake: &mut Wake, now: Millis) {
         let is_under_way = |it: &&Visit| matches!(it.state, State::Connecting | State::Asked);
-        let mut under_way = self.visits.iter().filter(is_under_way).count();
-        for visit in self.visits.iter_mut().filter(|it| it.state == State::Waiting) {
+        let begun = self.visits.iter().filter(is_under_way).count();
+        let waiting = self.visits.iter_mut().filter(|it| it.state == State::Waiting);
+        for (under_way, visit) in (begun..AT_ONCE).zip(waiting) {
             let is_held_back =
                 self.topics.is_none() && under_way > 0 && !wake.reached(self.next_seed_at, now);
-            if is_held_back || under_way == AT_ONCE {
+            if is_held_back {
                 return;
             }
             visit.state = State::Connecting;
             self.next_seed_at = now + HEAD_START;
-            under_way += 1;
         }
     }
 

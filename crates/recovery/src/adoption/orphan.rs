@@ -33,7 +33,7 @@ enum RingState {
     Unmapped(io::Error),
     /// A full one takes too long to read on the event loop.
     Reading(BlockingTask<Mutex<Option<OrphanRing>>>),
-    Counted(Option<OrphanRing>),
+    Counted(Option<Box<OrphanRing>>),
     /// It is empty, and its pages are being given back, which takes as long.
     Freeing(BlockingTask<()>),
 }
@@ -110,7 +110,7 @@ impl Orphan {
         if let Some(ring) = found.as_mut().filter(|_| step.was_spooling) {
             ring.finish_write(Some(true));
         }
-        self.ring = RingState::Counted(found);
+        self.ring = RingState::Counted(found.map(Box::new));
         self.recount(step);
         self.end_transfers();
         if step.was_spooling {
@@ -184,16 +184,16 @@ impl Orphan {
         let slot = self.slot();
         let RingState::Counted(ring) = &mut self.ring else { return };
         let mut counts = slot.counts();
-        let missing = recount(&mut counts, ring.as_ref(), step);
+        let missing = recount(&mut counts, ring.as_deref(), step);
         slot.publish(&counts);
-        ring.iter_mut().for_each(OrphanRing::note_counted);
+        ring.iter_mut().for_each(|it| it.note_counted());
         if std::mem::take(&mut counts.counted_awaited) > 0 {
             slot.publish(&counts);
         }
         self.slots.log_drop(&slot.name().read_text(), missing.records, missing.reason, missing.why);
         slot.set(Field::BufferBytes, ring.as_ref().map_or(0, |it| it.live().bytes as u64));
         if counts.stats.spooled == 0 {
-            let oldest = ring.iter().flat_map(OrphanRing::fronts).map(|it| it.timestamp()).min();
+            let oldest = ring.iter().flat_map(|it| it.fronts()).map(|it| it.timestamp()).min();
             slot.set(Field::Oldest, oldest.map_or(0, |time| time.max(1) as u64));
         }
     }

@@ -44,3 +44,4 @@ fn workers_and_their_adopters_are_killed_at_every_kind_of_step_where_no_duplicat
     let reached: BTreeSet<_> = runs.into_iter().flat_map(|run| run.kills).collect();
     let missing: Vec<_> = random::STEPS.iter().filter(|step| !reached.contains(*step)).collect();
     assert!(missing.is_empty(), "no worker was killed at {missing:?}");
+}

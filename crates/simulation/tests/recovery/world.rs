@@ -151,7 +151,7 @@ impl World {
         let number = self.audit.add(Sent::new(worker, draft.is_awaited, self.now));
         let mut value = number.to_be_bytes().to_vec();
         // How well a batch compresses differs from one to the next.
-        let is_random = number / 50 % 3 == 0;
+        let is_random = (number / 50).is_multiple_of(3);
         value.extend((0..draft.len).map(|_| if is_random { self.rng.u8(b'a'..) } else { b'.' }));
         let content = Plain { key: draft.key, value: Some(&value), headers: &[] };
         let offer = Offer {

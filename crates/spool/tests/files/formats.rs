@@ -1,5 +1,6 @@
 //! Files as releases wrote them, and the reader that looks into one.
 
+use std::iter::once;
 use std::path::{Path, PathBuf};
 
 use ngx_kafka_spool::{Disk, History, NotASegment, SegmentReader, Spool, SpoolRequest};
@@ -52,7 +53,10 @@ fn a_file_of_format_1_is_replayed_beside_a_new_one_and_changes_only_once_that_ha
     assert!(disk.files().iter().any(|(_, bytes)| *bytes == fixture(1)));
 
     let first = all_of(&response.leased[1]).start;
-    spool.serve(SpoolRequest { settled: [first..first + 1].into(), ..SpoolRequest::default() });
+    spool.serve(SpoolRequest {
+        settled: once(first..first + 1).collect(),
+        ..SpoolRequest::default()
+    });
     let recovery = recover(&disk);
     assert!(recovery.remarks.is_empty(), "{recovery:?}");
     assert!(recovery.runs.iter().map(|run| run.records).eq([2, 1, 1]));

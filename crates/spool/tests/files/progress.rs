@@ -1,5 +1,6 @@
 //! What the files remember of a replay, and of a write, for whoever comes next.
 
+use std::iter::once;
 use std::ops::Range;
 
 use ngx_kafka_spool::*;
@@ -107,7 +108,7 @@ fn a_batch_keeps_its_numbers_when_its_file_is_rewritten() {
     let (mut spool, disk, _) = written(vec![run("a", 0..2000)]);
     let first = spool.serve(replay()).leased[0].0;
     spool.serve(SpoolRequest {
-        settled: [first..first + 1997].into(),
+        settled: once(first..first + 1997).collect(),
         ..sending(0, first, &[1997, 1999])
     });
     let before = disk.files()[0].1.len();

@@ -36,7 +36,7 @@ fn a_killed_workers_records_are_delivered_even_if_its_adopter_is_killed_too() {
 }
 
 #[test]
-fn a_batch_in_flight_at_a_kill_is_all_that_is_duplicated() {
+fn a_batch_that_awaits_its_retry_at_a_kill_is_not_duplicated() {
     require_kafka!();
     let mut door = Door::new(1);
     door.open();
@@ -46,11 +46,10 @@ fn a_batch_in_flight_at_a_kill_is_all_that_is_duplicated() {
     door.proxy.as_ref().unwrap().cut_a_reply();
     send_numbered(nginx.port, 0..10);
     nginx.wait_for_counts(&[("retries", 1)]);
-    let in_flight = door.kafka.count_records(&door.topic);
     send_numbered(nginx.port, 10..1000);
     nginx.wait_for_counts(&[("buffered", 1000)]);
     nginx.kill_worker(nginx.workers()[0]);
-    assert_eq!(assert_none_lost(&door.drain(&nginx), 1000), in_flight);
+    assert_exactly_once(&door.drain(&nginx), 1000);
 }
 
 #[test]

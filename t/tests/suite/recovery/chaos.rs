@@ -80,7 +80,7 @@ impl Traffic {
                 let gate = self.gate.read().unwrap();
                 let first = self.next.fetch_add(BURST, SeqCst);
                 // Every other burst has keys.
-                let key = if first / BURST % 2 == 0 { "key" } else { "other" };
+                let key = if (first / BURST).is_multiple_of(2) { "key" } else { "other" };
                 let requests: String = (first..first + BURST)
                     .map(|id| format!("GET /?id={id}&{key}={id} HTTP/1.1\r\nHost: a\r\n\r\n"))
                     .collect();

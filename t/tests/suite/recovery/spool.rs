@@ -10,7 +10,7 @@ use ngx_kafka_tests::{Nginx, free_port, require_kafka, wait_for, wait_until};
 
 use crate::fixtures::pass::{assert_refusal, gateway, post};
 use crate::fixtures::scene::*;
-use crate::fixtures::storage::{SPOOL, files, send_paced};
+use crate::fixtures::storage::{SPOOL, files, incompressible, send_incompressible, send_paced};
 
 #[test]
 fn nothing_is_written_while_kafka_keeps_up_and_a_lost_reply_duplicates_nothing() {
@@ -176,7 +176,7 @@ fn a_full_spool_counts_what_it_cannot_take_and_keeps_to_its_size() {
     let nginx = door.setup("spool spool max_size=1m after=0; buffer 64k;").workers(2).start();
     let mut sent = 0;
     wait_until("the spool to fill", || {
-        send_numbered(nginx.port, sent..sent + 2000);
+        send_incompressible(&nginx, sent..sent + 2000);
         sent += 2000;
         nginx.status("default").get("dropped.spool_full") > 0
     });
@@ -235,7 +235,7 @@ fn a_fast_stop_spools_even_the_batch_whose_reply_never_came() {
     door.open();
     nginx.start_again();
     nginx.wait_for_counts(&[("recovered", 500)]);
-    assert_eq!(assert_none_lost(&door.drain(&nginx), 500), in_flight);
+    assert_exactly_once(&door.drain(&nginx), 500);
 }
 
 #[test]
@@ -252,7 +252,7 @@ fn with_every_process_killed_what_was_synced_is_delivered() {
 }
 
 #[test]
-fn a_worker_killed_during_the_replay_costs_only_the_runs_under_way_twice() {
+fn a_worker_killed_during_the_replay_duplicates_nothing() {
     require_kafka!();
     let mut door = Door::new(2);
     let mut nginx = door.setup(&format!("{SPOOL} buffer 256k; send_rate records=20000;")).start();
@@ -262,10 +262,8 @@ fn a_worker_killed_during_the_replay_costs_only_the_runs_under_way_twice() {
     door.open();
     wait_until("a part of the replay", || nginx.status("default").get("delivered") > 12_000);
     nginx.kill_worker(nginx.workers()[0]);
-    let duplicates = assert_none_lost(&door.drain(&nginx), 30_000);
-    assert!(duplicates < 5000, "{duplicates}");
-    let status = nginx.wait_for_counts(&[("offered", 30_000), ("dropped", 0)]);
-    assert_eq!(status.get("delivered"), 30_000 + status.get("recovered"));
+    assert_exactly_once(&door.drain(&nginx), 30_000);
+    nginx.wait_for_counts(&[("offered", 30_000), ("delivered", 30_000), ("recovered", 0)]);
 }
 
 #[test]
@@ -283,7 +281,7 @@ fn a_stalled_topic_takes_half_of_the_spool_and_holds_up_no_other() {
     let mut stalled = 0;
     let mut send_stalled = |count: usize| {
         for _ in 0..count {
-            client.send(format!("GET /?id={stalled} HTTP/1.1\r\nHost: missing\r\n\r\n").as_bytes());
+            client.send(&incompressible(stalled, "missing"));
             stalled += 1;
         }
         stalled
@@ -324,8 +322,8 @@ fn a_stalled_topic_is_spooled_before_its_time_rather_than_refused() {
     let mut client = Client::new(nginx.port);
     let mut sent = 0;
     wait_until("the stalled topic to reach the spool twice", || {
-        for _ in 0..200 {
-            client.send(b"GET /?id=0 HTTP/1.1\r\nHost: missing\r\n\r\n");
+        for number in 0..200 {
+            client.send(&incompressible(200 * sent + number, "missing"));
         }
         send_numbered(nginx.port, sent..sent + 1);
         sent += 1;
@@ -359,9 +357,9 @@ fn kafka_pass_answers_503_when_the_buffer_and_the_spool_are_full() {
     let locations = "location / { kafka_pass t ack=buffer; }";
     let nginx =
         gateway(&brokers, "spool spool max_size=1m after=0; buffer 256k;", locations).start();
-    let mut last = None;
+    let (mut last, mut rng) = (None, ngx_kafka_testkit::seeded());
     wait_until("the spool to fill", || {
-        let mut responses = (0..20).map(|_| post(&nginx, "/", [b'x'; 4000]));
+        let mut responses = (0..20).map(|_| post(&nginx, "/", [(); 4000].map(|()| rng.u8(..))));
         last = responses.find(|it| it.text().contains("spool_full"));
         last.is_some()
     });

@@ -99,9 +99,9 @@ fn damage_costs_its_run_and_files_that_are_not_understood_are_kept() {
     let mut bytes = fs::read(file).unwrap();
     let mut newer = fs::read(file).unwrap();
     let second = bytes.windows(3).position(|it| it == b"2 .").unwrap();
-    bytes[second + 50] ^= 4;
+    bytes[second] ^= 4;
     fs::write(file, &bytes[..bytes.len() - 30]).unwrap();
-    newer[8] = 2;
+    newer[8] = 3;
     let checksum = crc32fast::hash(&newer[..28]).to_le_bytes();
     newer[28..32].copy_from_slice(&checksum);
     let newer_name = format!("{:032x}.{:016x}.spool", 1, 2);
@@ -112,7 +112,7 @@ fn damage_costs_its_run_and_files_that_are_not_understood_are_kept() {
     for text in [
         "is cut short or damaged",
         "is damaged: 1 records",
-        "has format 2, from a newer release",
+        "has format 3, from a newer release",
         "notes\\n.txt is not a spool file",
     ] {
         assert_reported(&nginx, text);
