@@ -45,8 +45,8 @@ print_trial_configuration() {
     for kind in proxy fastcgi uwsgi scgi; do
         has_flag "--without-http_${kind}_module" || echo "${kind}_temp_path temp;"
     done
-    # A cluster connects only once it has a record.
-    [[ -z $1 ]] || echo "kafka_cluster { brokers 127.0.0.1:1; }"
+    # Without its check, a cluster connects only once it has a record.
+    [[ -z $1 ]] || echo "kafka_cluster { brokers 127.0.0.1:1; check_at_start off; }"
     echo "}"
 }
 

@@ -7,6 +7,7 @@ use std::{env, thread};
 use crate::process::{self, Process, SIGHUP, SIGKILL, SIGQUIT, SIGTERM, SIGUSR2};
 use crate::{Folder, Status, confinement, free_port, http, project_root, wait_for, wait_until};
 
+const CHECK_FAILED: &str = "check failed";
 const STATUS_SERVER: &str = "server {
     listen 127.0.0.1:@PORT@; server_name status; kafka_topic off; access_log off;
     location /json { kafka_status; } location /prometheus { kafka_status prometheus; }
@@ -367,9 +368,14 @@ impl Nginx {
         self.log().lines().filter(|line| line.contains(containing)).map(String::from).collect()
     }
 
+    /// The check at start names many of the same faults as a producer, and sooner. So its lines count
+    /// only where `text` asks for them.
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) -> String {
-        wait_for(&format!("{text:?} in the error log"), || self.log_lines(text).into_iter().next())
+        let is_meant = |line: &String| text.contains(CHECK_FAILED) || !line.contains(CHECK_FAILED);
+        wait_for(&format!("{text:?} in the error log"), || {
+            self.log_lines(text).into_iter().find(is_meant)
+        })
     }
 
     /// Returns how many records the log says were dropped for `reason`.

@@ -73,7 +73,7 @@ impl Default for Config {
             topic_timeout: 30_000,
             auto_create_topics: AutoCreate::Literal,
             max_topics: 1000,
-            check_at_start: false,
+            check_at_start: true,
             in_place_from: Some(4096),
             attempts: None,
             replication_timeout: None,

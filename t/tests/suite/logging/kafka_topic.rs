@@ -132,8 +132,8 @@ fn records_wait_for_the_linger_or_for_batch_size() {
     let patient = FakeBroker::start();
     let prompt = FakeBroker::start();
     let nginx = Setup::serving(format!(
-        "kafka_cluster patient {{ brokers {}; linger 1h; batch_size 16k; }}
-         kafka_cluster prompt {{ brokers {}; }}
+        "kafka_cluster patient {{ brokers {}; linger 1h; batch_size 16k; check_at_start off; }}
+         kafka_cluster prompt {{ brokers {}; check_at_start off; }}
          kafka_format wide '{}';
          kafka_topic t format=wide cluster=patient;
          kafka_topic t format=wide cluster=prompt;",

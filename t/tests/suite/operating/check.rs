@@ -23,8 +23,6 @@ const READY: &str = "server {
 }";
 
 fn setup(brokers: &str, settings: &str, topic: &str) -> Setup {
-    let check = if settings.contains("check_at_start") { "" } else { "check_at_start on;" };
-    let settings = &format!("{check} {settings}");
     Setup::new(format!("{} kafka_topic {topic}; {READY}", cluster(brokers, settings))).with_status()
 }
 
@@ -79,7 +77,7 @@ fn each_mistake_is_named_in_the_log_and_by_ready_without_traffic() {
     ] {
         let nginx = setup(brokers, &settings, topic).workers(2).start();
         let started = Instant::now();
-        let line = nginx.wait_for_log(cause);
+        let line = wait_for(cause, || nginx.log_lines(cause).pop());
         assert!(line.contains("[error]") && line.contains("check failed"), "{line}");
         wait_for_cause(&nginx, cause);
         println!("{cause}: {:?}", started.elapsed());
@@ -127,7 +125,7 @@ fn ready_follows_the_cluster_and_a_reload_checks_anew() {
     let late = unique("late");
     nginx.reconfigure(&format!(
         "{} kafka_error_log {late}; {READY}",
-        cluster(&door.address, "auto_create_topics off; check_at_start on;")
+        cluster(&door.address, "auto_create_topics off;")
     ));
     nginx.wait_for_log(&format!("check failed: topic \"{late}\": it does not exist"));
     door.kafka.create_topic(&late, 1, &[]);
@@ -138,7 +136,7 @@ fn ready_follows_the_cluster_and_a_reload_checks_anew() {
 fn probes_share_a_check_and_with_it_off_nothing_is_asked_before_them() {
     let fake = FakeBroker::start();
     let other =
-        format!("kafka_cluster other {{ check_at_start on; brokers 127.0.0.1:{}; }}", free_port());
+        format!("kafka_cluster other {{ brokers 127.0.0.1:{}; }}", free_port());
     let http = cluster(&fake.server.address(), "check_at_start off;") + &other;
     let nginx = Setup::new(format!("{http} kafka_topic t; {READY}")).workers(2).start();
     nginx.wait_for_log("kafka cluster \"other\": check failed");

@@ -1,4 +1,6 @@
 //! A worker that has run out of connections or descriptors, or may not make some system calls.
+//!
+//! The check at start is off where the connection that it gives back would end the shortage.
 
 mod filters;
 
@@ -83,7 +85,7 @@ fn a_full_worker_looks_up_a_name_verifies_a_certificate_and_reads_a_token() {
 
     for shortage in Shortage::BOTH {
         let topic = kafka.admin.new_topic(1);
-        let settings = "ssl on; sasl OAUTHBEARER; sasl_token_file token;";
+        let settings = "ssl on; sasl OAUTHBEARER; sasl_token_file token; check_at_start off;";
         let setup = numbering(&kafka.address(Listener::SaslOverTls), settings, &topic)
             .file("token", token(USER.0, 3600))
             .under(&["env", &trusted]);
@@ -99,7 +101,7 @@ fn a_full_worker_looks_up_a_name_verifies_a_certificate_and_reads_a_token() {
 #[test]
 fn a_full_worker_asks_nginxs_resolver() {
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
-    let settings = format!("resolver {} ipv6=off;", socket.local_addr().unwrap());
+    let settings = format!("resolver {} ipv6=off; check_at_start off;", socket.local_addr().unwrap());
     socket.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
     thread::spawn(move || serve_names(&socket));
     for shortage in Shortage::BOTH {
@@ -166,7 +168,7 @@ fn a_full_worker_reaches_every_broker_from_one_address() {
     for shortage in Shortage::BOTH {
         let topic = admin.new_topic(3);
         let seed = format!("localhost:{}", admin.ports[0].plain);
-        let setup = numbering(&seed, "", &format!("{topic} key=$arg_id"));
+        let setup = numbering(&seed, "check_at_start off;", &format!("{topic} key=$arg_id"));
         let mut nginx = shortage.limit(setup, 64).start();
         let mut crowd = Crowd::fill(&nginx, shortage);
         crowd.send_numbered(0..100);
@@ -183,6 +185,7 @@ fn forty_clusters(port: u16) -> Setup {
         format!(
             "kafka_cluster c{number} {{
                  brokers 127.0.0.1:{port}; buffer 1m; retry_backoff 20ms max=200ms;
+                 check_at_start off;
              }}
              kafka_topic t cluster=c{number};"
         )
@@ -234,7 +237,7 @@ fn the_reserve_leaves_a_small_worker_with_forty_clusters_room_for_clients() {
 fn the_reserve_makes_no_system_call_while_connections_stay_open() {
     let broker = FakeBroker::start();
     let tracer = ["strace", "-D", "-o", "@FOLDER@/calls", "-e", "trace=eventfd2,prlimit64"];
-    let setup = numbering(&broker.server.address(), "linger 0;", "t");
+    let setup = numbering(&broker.server.address(), "linger 0; check_at_start off;", "t");
     let nginx = setup.workers(0).under(&tracer).start();
     let calls_after = |sent| {
         send_numbered(nginx.port, 0..200);
