@@ -160,7 +160,10 @@ impl Shipper {
         let lost = self.queue.take_lost();
         if lost > 0 {
             self.next_report.set(now + REPORT_INTERVAL);
-            self.driver.change(|it| (0..lost).for_each(|_| it.count_refusal(Reason::BufferFull)));
+            let topic = Topic::Literal(self.topic);
+            self.driver.change(|it| {
+                (0..lost).for_each(|_| it.count_refusal_in(topic, Reason::BufferFull))
+            });
             let text =
                 format!("dropped {lost} records (buffer_full): the error log's queue is full");
             log::cluster(log::ERROR, self.driver.name(), &text);

@@ -106,7 +106,10 @@ impl Sender {
         }
         driver.produce(|producer, now| {
             if state.buffered(producer.round()) >= state.limits.max_buffering {
-                producer.count_refusal(Reason::BufferFull);
+                producer.count_refusal_in(
+                    ngx_kafka_client::Topic::Given(message.topic),
+                    Reason::BufferFull,
+                );
                 return Err(Reason::BufferFull);
             }
             if state.lingering == 0 && state.needs_review() {

@@ -48,6 +48,13 @@ pub(super) unsafe extern "C" fn init_module(raw: *mut ngx_cycle_t) -> ngx_int_t 
             let clusters = subsystems(cycle).clusters();
             master::prepare(&clusters, &process::identity_of(cycle.fields()));
             worker::check::prepare(&clusters);
+            if let Some(main) = http::main_of(cycle) {
+                main.outputs.prepare_topic_counts();
+            }
+            #[cfg(ngx_feature = "stream")]
+            if let Some(main) = super::stream::main_of(cycle) {
+                main.prepare_topic_counts();
+            }
         });
     }
     OK

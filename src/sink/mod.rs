@@ -14,9 +14,9 @@ pub use redact::{NameList, read_redact};
 pub use time::utc_time;
 pub use topic_sink::{Rendering, TopicSink};
 
-use crate::config::{Clusters, Formats, Scope, TopicDirective};
-use crate::nginx::{Conf, ConfError};
-use crate::worker;
+use crate::config::{Cluster, Clusters, Formats, Scope, TopicDirective};
+use crate::nginx::{Conf, ConfError, log};
+use crate::{shared, worker};
 use ngx_kafka_render::Variables;
 
 /// The clusters, formats and sinks of an `http` or `stream` block.
@@ -112,6 +112,16 @@ impl<S: Scope> Outputs<S> {
 
     pub fn has_log(&self) -> bool {
         self.has_log
+    }
+
+    /// The master calls this when it has accepted the configuration.
+    pub fn prepare_topic_counts(&self) {
+        for (position, Cluster { name, .. }) in self.clusters.all().iter().enumerate() {
+            let topics = self.literal_topics(position);
+            if let Err(error) = shared::slots().prepare_topic_counts(name, &topics) {
+                log::cluster(log::ERROR, name, &format!("its topics cannot be counted: {error}"));
+            }
+        }
     }
 
     /// `has_probes` says whether the configuration has a `kafka_status ready`.

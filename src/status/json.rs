@@ -37,6 +37,14 @@ impl Totals {
             let time = String::from_utf8_lossy(utc_time(*time, &mut [0; _])).into();
             object([("cause", Node::Text(cause.clone())), ("time", Node::Text(time))])
         });
+        let topics = self.topics.iter().map(|(name, topic)| {
+            let counts = [
+                ("delivered", Count(topic.delivered)),
+                ("failed", by_reason(topic.failed)),
+                ("waiting", Count(topic.waiting)),
+            ];
+            (&name[..], object(counts))
+        });
         object([
             ("offered", Count(stats.offered)),
             ("recovered", Count(counts.recovered)),
@@ -64,6 +72,7 @@ impl Totals {
                 "brokers",
                 object(self.brokers.iter().map(|(name, &is_up)| (&name[..], Count(is_up.into())))),
             ),
+            ("topics", object(topics)),
             ("last_error", last_error),
         ])
     }

@@ -7,7 +7,7 @@ mod readiness;
 use std::collections::BTreeMap;
 
 pub use json::Node;
-use ngx_kafka_recovery::{Counts, Field, Slot};
+use ngx_kafka_recovery::{Counts, Field, Slot, TopicTotals};
 pub use readiness::Readiness;
 
 use crate::config::Cluster;
@@ -32,6 +32,8 @@ pub struct Totals {
     oldest_age_millis: u64,
     /// A broker is up unless some worker finds it down.
     brokers: BTreeMap<String, bool>,
+    /// The empty name stands for all topics that have no counts of their own.
+    topics: BTreeMap<String, TopicTotals>,
     /// It comes with its time in milliseconds since the Unix epoch.
     last_error: Option<(u64, String)>,
 }
@@ -71,10 +73,23 @@ pub fn gather(configured: &[&Cluster]) -> BTreeMap<String, Totals> {
             totals.add_check(report.read());
         }
     }
+    for (name, totals) in &mut clusters {
+        totals.topics = slots.totals_by_topic(name).unwrap_or_else(|| totals.as_one_topic());
+    }
     clusters
 }
 
 impl Totals {
+    fn as_one_topic(&self) -> BTreeMap<String, TopicTotals> {
+        let Counts { stats, buffered, .. } = &self.counts;
+        let totals = TopicTotals {
+            delivered: stats.delivered,
+            failed: std::array::from_fn(|reason| stats.refused[reason] + stats.dropped[reason]),
+            waiting: buffered + stats.spooled,
+        };
+        [(String::new(), totals)].into()
+    }
+
     /// What the workers know of a broker is newer than what the check has found.
     fn add_check(&mut self, findings: Findings) {
         for (address, is_up) in findings.brokers {

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use ngx_kafka_client::{DURATION_BOUNDS, ErrorKind, Reason};
+use ngx_kafka_recovery::TopicTotals;
 
 use super::Totals;
 
-/// What follows the metric's name, a label beside `cluster`, and the value.
-type Sample = (&'static str, Option<(&'static str, String)>, f64);
+/// What follows the metric's name, the labels beside `cluster`, and the value.
+type Sample = (&'static str, Vec<(&'static str, String)>, f64);
 type Samples = fn(&Totals) -> Vec<Sample>;
 
 #[rustfmt::skip]
@@ -32,7 +33,7 @@ const METRICS: &[(&str, &str, &str, Samples)] = &[
     ("spool_bytes", "gauge", "Bytes in the spool's files.", |it| one(it.spool_bytes)),
     ("spool_limit_bytes", "gauge", "The spool's max_size, or 0 without one.", |it| one(it.spool_limit)),
     ("oldest_record_age_seconds", "gauge", "How long the oldest record in memory or on disk has waited.",
-        |it| vec![("", None, seconds(it.oldest_age_millis))]),
+        |it| vec![("", Vec::new(), seconds(it.oldest_age_millis))]),
     ("record_bytes_total", "counter", "Bytes of records sent, before compression.",
         |it| one(it.counts.stats.record_bytes)),
     ("sent_bytes_total", "counter", "Bytes of records sent, after compression.",
@@ -45,6 +46,12 @@ const METRICS: &[(&str, &str, &str, Samples)] = &[
         |it| labelled("broker", it.brokers.keys(), it.brokers.values().map(|&is_up| is_up.into()))),
     ("delivery_duration_seconds", "histogram", "From a record's arrival to its acknowledgement.",
         histogram),
+    ("topic_records_delivered_total", "counter", "Records of the topic that Kafka has acknowledged.",
+        |it| by_topic(it, |topic| one(topic.delivered))),
+    ("topic_records_failed_total", "counter", "Records of the topic that were refused or dropped.",
+        |it| by_topic(it, |topic| labelled("reason", Reason::ALL.map(Reason::name), topic.failed))),
+    ("topic_records_waiting", "gauge", "Records of the topic waiting in memory or on disk.",
+        |it| by_topic(it, |topic| one(topic.waiting))),
 ];
 
 pub(super) fn render(clusters: &BTreeMap<String, Totals>) -> String {
@@ -53,13 +60,12 @@ pub(super) fn render(clusters: &BTreeMap<String, Totals>) -> String {
         let _ = writeln!(out, "# HELP nginx_kafka_{name} {help}\n# TYPE nginx_kafka_{name} {kind}");
         for (cluster, totals) in clusters {
             let cluster = escape(cluster);
-            for (suffix, label, value) in samples(totals) {
-                let label = label.map_or(String::new(), |(name, value)| {
-                    format!(",{name}=\"{}\"", escape(&value))
-                });
+            for (suffix, labels, value) in samples(totals) {
+                let label = |(name, value): &(_, String)| format!(",{name}=\"{}\"", escape(value));
+                let labels: String = labels.iter().map(label).collect();
                 let _ = writeln!(
                     out,
-                    "nginx_kafka_{name}{suffix}{{cluster=\"{cluster}\"{label}}} {value}"
+                    "nginx_kafka_{name}{suffix}{{cluster=\"{cluster}\"{labels}}} {value}"
                 );
             }
         }
@@ -68,7 +74,7 @@ pub(super) fn render(clusters: &BTreeMap<String, Totals>) -> String {
 }
 
 fn one(value: u64) -> Vec<Sample> {
-    vec![("", None, value as f64)]
+    vec![("", Vec::new(), value as f64)]
 }
 
 fn labelled(
@@ -79,8 +85,19 @@ fn labelled(
     names
         .into_iter()
         .zip(values)
-        .map(|(name, value)| ("", Some((label, name.to_string())), value as f64))
+        .map(|(name, value)| ("", vec![(label, name.to_string())], value as f64))
         .collect()
+}
+
+fn by_topic(totals: &Totals, samples_of: fn(&TopicTotals) -> Vec<Sample>) -> Vec<Sample> {
+    let mut samples = Vec::new();
+    for (name, topic) in &totals.topics {
+        for (suffix, mut labels, value) in samples_of(topic) {
+            labels.insert(0, ("topic", name.clone()));
+            samples.push((suffix, labels, value));
+        }
+    }
+    samples
 }
 
 fn histogram(totals: &Totals) -> Vec<Sample> {
@@ -91,9 +108,12 @@ fn histogram(totals: &Totals) -> Vec<Sample> {
     let mut samples = Vec::new();
     for (bound, more) in bounds.zip(stats.durations) {
         count += more;
-        samples.push(("_bucket", Some(("le", bound)), count as f64));
+        samples.push(("_bucket", vec![("le", bound)], count as f64));
     }
-    samples.extend([("_sum", None, seconds(stats.duration_sum)), ("_count", None, count as f64)]);
+    samples.extend([
+        ("_sum", Vec::new(), seconds(stats.duration_sum)),
+        ("_count", Vec::new(), count as f64),
+    ]);
     samples
 }
 

@@ -43,6 +43,9 @@ impl Driver {
         config.in_place_from.take_if(|_| cluster.tls.is_some());
         let mut producer = Producer::new(config, ring, seed);
         producer.set_wall_clock(clock::wall(), clock::monotonic());
+        if let Some(counts) = shared::slots().topic_counts(&cluster.name) {
+            producer.count_by_topic(counts);
+        }
         let driver = Rc::new_cyclic(|this: &Weak<Self>| Self {
             event_driver: EventDriver::new(producer, cluster, this.clone(), host),
             recovery,

@@ -29,7 +29,7 @@ pub use producer::{
     ImportSource, LeaseEnd, MAX_TOPIC_LEN, Offer, Outcome, Placement, Producer, Receipt, Release,
     Returned, Sender, Topic, TopicId, UnnotedBatch, check_topic_name, check_variable_name,
 };
-pub use report::{Cause, DURATION_BOUNDS, ErrorKind, Level, Notice, Reason, Stats};
+pub use report::{Cause, DURATION_BOUNDS, ErrorKind, Level, Notice, Reason, Stats, TopicCounts};
 pub use sasl::{Credential, Hash, Sasl, SaslMechanism, Secret};
 
 /// A duration, or a reading of a monotonic clock.

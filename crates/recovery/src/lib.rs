@@ -27,7 +27,7 @@ pub use host::{Host, Job, SpoolOptions, SpoolThread};
 pub use notice::{Level, Notice};
 pub use recovery::Recovery;
 pub use settings::{Role, Settings, SpoolSettings};
-pub use slots::{Counts, Field, SeqLock, SharedCounts, Slot, Slots};
+pub use slots::{Counts, Field, SeqLock, SharedCounts, Slot, Slots, TopicTotals};
 
 /// A worker looks this often for what no event tells of, such as another worker's death.
 pub const TICK: ngx_kafka_client::Millis = 250;

@@ -86,6 +86,7 @@ impl Recovery {
 
     #[inline]
     pub fn publish(&self, producer: &Producer) {
+        producer.flush_topic_counts();
         if let Some(handle) = &self.handle {
             handle.publish(producer);
         } else if let Some(shared_counts) = &self.shared_counts {

@@ -101,6 +101,7 @@ impl<D: Disk> Spool<D> {
             oldest: entries().map(|entry| entry.oldest).min().unwrap_or(0),
             ..Segment::default()
         };
+        entries().for_each(|it| self.census.add(name.id, &it.destination.topic, it.records));
         found.records += segment.records;
         found.missing += reader.missing();
         self.segments.insert(name.id, segment);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 #[derive(Default)]
 pub(crate) struct Leases {
@@ -13,14 +14,22 @@ pub(crate) struct Leases {
 
 struct Lease {
     segment: u128,
+    topic: Arc<[u8]>,
     ordinals: Vec<u32>,
     /// So many of its records have been neither settled nor returned.
     open: usize,
 }
 
+/// Records that are out no longer.
+pub(crate) struct Ended {
+    pub segment: u128,
+    pub topic: Arc<[u8]>,
+    pub ordinals: Vec<Range<u32>>,
+}
+
 impl Leases {
     /// Returns the first record's number.
-    pub fn add(&mut self, segment: u128, ordinals: Vec<u32>) -> u32 {
+    pub fn add(&mut self, segment: u128, topic: &[u8], ordinals: Vec<u32>) -> u32 {
         let len = ordinals.len() as u32;
         // Numbers wrap, and a stalled lease can outlast a whole round of them.
         loop {
@@ -33,7 +42,9 @@ impl Leases {
                 Some(end) if end > self.last_gap => self.last_gap = end,
                 _ => {
                     self.last_gap = gap;
-                    self.all.insert(gap - len, Lease { segment, open: ordinals.len(), ordinals });
+                    let lease =
+                        Lease { segment, topic: topic.into(), open: ordinals.len(), ordinals };
+                    self.all.insert(gap - len, lease);
                     return gap - len;
                 }
             }
@@ -47,16 +58,16 @@ impl Leases {
         Some((lease.segment, lease.ordinals.get(positions)?))
     }
 
-    /// Does as [`Self::locate`], for records that are out no longer.
-    pub fn end(&mut self, numbers: &Range<u32>) -> Option<(u128, Vec<Range<u32>>)> {
+    pub fn end(&mut self, numbers: &Range<u32>) -> Option<Ended> {
         let (segment, ordinals) = self.locate(numbers)?;
-        let ranges = ranges_of(ordinals).collect();
+        let ordinals = ranges_of(ordinals).collect();
         let (&first, lease) = self.all.range_mut(..=numbers.start).next_back()?;
+        let topic = lease.topic.clone();
         lease.open = lease.open.saturating_sub(numbers.len());
         if lease.open == 0 {
             self.all.remove(&first);
         }
-        Some((segment, ranges))
+        Some(Ended { segment, topic, ordinals })
     }
 
     pub fn clear(&mut self) {
@@ -76,10 +87,11 @@ mod tests {
     #[test]
     fn numbers_wrap_around_a_lease_that_is_still_out() {
         let mut leases = Leases::default();
-        assert_eq!([3, 2].map(|len| leases.add(7, (10..10 + len).collect())), [1, 5]);
-        assert_eq!(leases.end(&(1..4)), Some((7, std::iter::once(10..13).collect())));
+        assert_eq!([3, 2].map(|len| leases.add(7, b"t", (10..10 + len).collect())), [1, 5]);
+        let ended = leases.end(&(1..4)).unwrap();
+        assert_eq!((ended.segment, ended.ordinals), (7, std::iter::once(10..13).collect()));
         leases.last_gap = u32::MAX - 3;
-        assert_eq!([3, 1].map(|len| leases.add(8, (0..len).collect())), [1, 8]);
+        assert_eq!([3, 1].map(|len| leases.add(8, b"t", (0..len).collect())), [1, 8]);
         assert_eq!(leases.locate(&(6..7)), Some((7, &[11][..])));
         assert_eq!(leases.locate(&(6..9)), None);
     }

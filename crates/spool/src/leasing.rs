@@ -50,9 +50,9 @@ impl<D: Disk> Spool<D> {
     }
 
     /// Returns the number of the first of these records.
-    pub(super) fn lease_out(&mut self, id: u128, ordinals: Vec<u32>) -> u32 {
+    pub(super) fn lease_out(&mut self, id: u128, topic: &[u8], ordinals: Vec<u32>) -> u32 {
         self.segments.entry(id).and_modify(|segment| segment.leased.extend(ranges_of(&ordinals)));
-        self.leases.add(id, ordinals)
+        self.leases.add(id, topic, ordinals)
     }
 
     /// What cannot be read waits for the next pass, and holds up nothing after it.
@@ -149,10 +149,12 @@ impl<D: Disk> Spool<D> {
     }
 
     fn lease_loaded(&mut self, id: u128, Loaded { run, ordinals, damaged }: Loaded) {
-        self.note_damage(id, damaged.iter().map(|range| range.len()).sum());
+        let lost = damaged.iter().map(|range| range.len()).sum();
+        self.note_damage(id, lost);
+        self.census.remove(id, &run.destination.topic, lost);
         self.segments.entry(id).and_modify(|segment| segment.settle(damaged));
         if run.records > 0 {
-            let first = self.lease_out(id, ordinals);
+            let first = self.lease_out(id, &run.destination.topic, ordinals);
             self.response.leased.push((first, run));
         }
     }

@@ -6,6 +6,7 @@
 //! finds out how far a dead worker had come (`inspecting`), and takes over the files of tokens that
 //! nobody holds (`claiming`). A [`SegmentReader`] looks into a file without owning it.
 
+mod census;
 mod claiming;
 mod directory;
 mod disk;
@@ -25,6 +26,8 @@ mod writing;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
+use census::Census;
+pub use census::RecordsByTopic;
 pub use directory::Directory;
 pub use disk::{Disk, File, Stamp};
 pub use index::Entry;
@@ -51,6 +54,7 @@ pub struct Spool<D> {
     open: Option<u128>,
     cursor: leasing::Cursor,
     leases: Leases,
+    census: Census,
     /// Files that are not ours, and have been reported.
     strangers: BTreeSet<String>,
     /// Files that have been reported for an error in reading. They are tried again.
@@ -71,6 +75,7 @@ impl<D: Disk> Spool<D> {
             open: None,
             cursor: leasing::Cursor::default(),
             leases: Leases::default(),
+            census: Census::default(),
             strangers: BTreeSet::new(),
             unreadable: BTreeSet::new(),
             response: SpoolResponse::default(),
@@ -109,6 +114,7 @@ impl<D: Disk> Spool<D> {
             self.lease(request.lease_weight);
         }
         self.response.stamp = self.disk.stamp();
+        self.response.topics = self.census.take_news();
         let segments = || self.segments.values();
         self.response.bytes = segments().map(|segment| segment.len).sum();
         self.response.records = segments().map(|segment| segment.records).sum();
@@ -172,6 +178,7 @@ impl<D: Disk> Spool<D> {
         self.unreadable.remove(&self.name(id).text());
         self.open.take_if(|open| *open == id);
         self.cursor.leave(id);
+        self.census.forget(id);
         self.segments.remove(&id)
     }
 }

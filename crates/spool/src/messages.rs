@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use ngx_kafka_store::{Destination, History, Run};
 
-use super::Stamp;
+use super::{RecordsByTopic, Stamp};
 
 #[derive(Default)]
 pub struct SpoolRequest {
@@ -76,6 +76,8 @@ pub struct SpoolResponse {
     pub bytes: u64,
     /// So many records wait in them.
     pub records: usize,
+    /// These are the same by topic, if they have changed.
+    pub topics: Option<RecordsByTopic>,
     pub oldest: Option<i64>,
     /// Something that stopped a part of the request, and may do so again.
     pub error: Option<io::Error>,

@@ -9,7 +9,7 @@ use rangemap::RangeSet;
 
 use super::format::{self, Appendix, Kind, Mark};
 use super::index::Index;
-use super::leases::ranges_of;
+use super::leases::{Ended, ranges_of};
 use super::{Disk, File, Segment, Sending, Spool};
 
 /// A file of this size gets no more notes, which only a broker that refuses for days would need.
@@ -27,7 +27,9 @@ impl<D: Disk> Spool<D> {
         let settled = settled.iter().map(|numbers| (numbers, true));
         for (numbers, is_settled) in settled.chain(returned.iter().map(|numbers| (numbers, false)))
         {
-            let Some((id, ordinals)) = self.leases.end(numbers) else { continue };
+            let Some(Ended { segment: id, topic, ordinals }) = self.leases.end(numbers) else {
+                continue;
+            };
             let Some(segment) = self.segments.get_mut(&id) else {
                 self.response.vanished += if is_settled { 0 } else { numbers.len() };
                 continue;
@@ -35,6 +37,7 @@ impl<D: Disk> Spool<D> {
             ordinals.iter().for_each(|range| segment.leased.remove(range.clone()));
             if is_settled {
                 segment.settle(ordinals);
+                self.census.remove(id, &topic, numbers.len());
             }
         }
     }

@@ -35,8 +35,9 @@ impl<D: Disk> Spool<D> {
         let mut ordinals = total..total;
         for run in runs {
             ordinals = ordinals.end..ordinals.end + run.records as u32;
+            self.census.add(id, &run.destination.topic, run.records);
             if run.history != History::Unsent {
-                let first = self.lease_out(id, ordinals.clone().collect());
+                let first = self.lease_out(id, &run.destination.topic, ordinals.clone().collect());
                 self.response.kept.push(first);
             }
         }
@@ -54,10 +55,12 @@ impl<D: Disk> Spool<D> {
     ) -> io::Result<()> {
         let mut appendix = Appendix::new(id, 0, 0);
         let mut loader = Loader::default();
+        let mut kept = Vec::new();
         for entry in entries {
             let run = loader.load(file, entry)?.run;
             if run.records > 0 {
                 appendix.add_run(&run, WritePart::default());
+                kept.push((&entry.destination.topic, run.records));
             }
         }
         if appendix.total == 0 {
@@ -68,6 +71,7 @@ impl<D: Disk> Spool<D> {
         // Ordinals have another meaning from here on, whether or not the directory can be synced.
         let before = self.forget(id).map_or(0, |segment| segment.records);
         self.note_damage(id, before.saturating_sub(appendix.total as usize));
+        kept.into_iter().for_each(|(topic, records)| self.census.add(id, topic, records));
         if appendix.total > 0 {
             self.add_segment(id, &appendix, entries.iter().map(|it| it.oldest).min().unwrap_or(0));
         }

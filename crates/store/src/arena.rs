@@ -107,15 +107,15 @@ impl Atomics {
     }
 }
 
-/// Words that children share, for when there is no slot to be had. They are never freed.
-pub fn shared_words() -> io::Result<&'static Words> {
-    let atomics = Atomics(Memory::shared_with_children(size_of::<Words>())?);
-    Ok(Box::leak(Box::new(atomics)).slot(0))
+/// Makes that many words, at least one, which children share. They are never freed.
+pub fn shared_words(count: usize) -> io::Result<&'static [AtomicU64]> {
+    let atomics = Atomics(Memory::shared_with_children(count * size_of::<AtomicU64>())?);
+    Ok(Box::leak(Box::new(atomics)).words())
 }
 
 impl Arena {
     pub const SLOTS: usize = 65_536;
-    pub const SLOT_WORDS: usize = 2048;
+    pub const SLOT_WORDS: usize = 4096;
     /// One more slot, without a ring, for what concerns all of them.
     pub const COMMON: usize = Self::SLOTS;
 

@@ -36,15 +36,17 @@ mod retry_policy;
 mod scheduler;
 mod send;
 
+use std::rc::Rc;
+
 use ngx_kafka_store::{
     Backlog, Content, Envelope, Mark, NumberedBatch, Ring, Run, StoredRecord, flag,
 };
 
-use crate::report::{Excerpt, Outage};
+use crate::report::{ByTopic, Excerpt, Outage};
 use crate::wake::Wake;
 use crate::{
     Acks, Action, Address, Cause, Client, Config, ConnectionId, ErrorKind, Event, Millis, Notice,
-    Reason, Stats,
+    Reason, Stats, TopicCounts,
 };
 use accumulator::{Accumulator, Import};
 pub use accumulator::{
@@ -130,6 +132,17 @@ impl Producer {
         self.scheduler.end_round_by(now, wake);
         self.paused_until = now + REBUILD_PAUSE;
         wake.at_once();
+    }
+
+    /// From now on records are counted there too. The owner has them
+    /// [brought up to date](Self::flush_topic_counts) after each change.
+    pub fn count_by_topic(&mut self, counts: Rc<dyn TopicCounts>) {
+        self.completions.count_by_topic(ByTopic::new(counts));
+    }
+
+    #[inline]
+    pub fn flush_topic_counts(&self) {
+        self.completions.by_topic().flush();
     }
 
     /// Ends the present linger at `time`, if not before.
@@ -299,9 +312,11 @@ impl Producer {
     /// Removes an awaited record, unless it is on its way or may have been written. One that stays
     /// is retried as before, and so is written at most once. Returns `None` if it has an outcome.
     pub fn withdraw(&mut self, serial: u64) -> Option<Failure> {
+        let topic = self.metadata.find(self.accumulator.ring().find(serial)?.0.topic())?;
         Some(match self.accumulator.withdraw(serial, &self.metadata)? {
             Ok(removed) => {
-                self.completions.count_refused(removed.reason, 1);
+                let name = self.metadata[topic].name();
+                self.completions.count_refused(removed.reason, name.as_bytes());
                 self.scheduler.note_removal(&mut self.cx.wake);
                 removed
             }
@@ -329,10 +344,7 @@ impl Producer {
             }
             cause => (reason, cause),
         };
-        let name = match offer.topic {
-            Topic::Literal(id) => self.metadata[id].name().as_bytes(),
-            Topic::Given(name) | Topic::Variable(name) => name,
-        };
+        let name = name_of(offer.topic, &self.metadata);
         let is_told = offer.sender != Sender::Absent;
         self.completions.count_failure(name, is_told, reason, &cause, &mut self.cx.wake);
         Err(reason)
@@ -589,9 +601,14 @@ impl Producer {
 /// What the owner has it count and log, about records and faults that are outside the ring.
 impl Producer {
     /// Counts a record that the caller has refused by a rule of its own.
-    pub fn count_refusal(&mut self, reason: Reason) {
+    pub fn count_refusal_in(&mut self, topic: Topic, reason: Reason) {
         self.completions.count_offered(1);
-        self.completions.count_refused(reason, 1);
+        self.completions.count_refused(reason, name_of(topic, &self.metadata));
+    }
+
+    /// Does the same for a record whose topic is not known.
+    pub fn count_refusal(&mut self, reason: Reason) {
+        self.count_refusal_in(Topic::Given(b""), reason);
     }
 
     /// Counts records that have been found in the spool. The owner accounts for their origin.
@@ -654,6 +671,12 @@ impl Producer {
     #[inline]
     pub fn held(&self) -> usize {
         self.buffered().records - self.completions.leased().records
+    }
+
+    /// Lists the [held](Self::held) records by topic. A topic may come more than once.
+    pub fn held_by_topic(&self) -> impl Iterator<Item = (&[u8], usize)> {
+        let held = self.accumulator.held_by_topic();
+        held.map(|(topic, records)| (self.metadata[topic].name().as_bytes(), records))
     }
 
     pub fn capacity(&self) -> usize {
@@ -756,5 +779,12 @@ impl Client for Producer {
     fn unsent(&self, connection: ConnectionId) -> Vec<&[u8]> {
         let unsent = self.cx.network.connection(connection).and_then(|open| open.unsent());
         unsent.map_or(Vec::new(), |unsent| encoder::pieces(unsent, self.accumulator.ring()))
+    }
+}
+
+fn name_of<'a>(topic: Topic<'a>, metadata: &'a Metadata) -> &'a [u8] {
+    match topic {
+        Topic::Literal(id) => metadata[id].name().as_bytes(),
+        Topic::Given(name) | Topic::Variable(name) => name,
     }
 }

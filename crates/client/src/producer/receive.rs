@@ -230,6 +230,7 @@ impl Producer {
     fn apply_lookup(&mut self, topic: TopicId, lookup: Lookup) {
         match lookup {
             Lookup::Described(changes) => {
+                self.completions.by_topic().confirm(self.metadata[topic].name().as_bytes());
                 self.accumulator.grow(topic, self.metadata[topic].known_partitions());
                 if changes.is_replaced {
                     // The whole cluster may be new, and have given our producer id to another.
@@ -402,6 +403,8 @@ impl Producer {
         } else {
             let first = Delivery { partition: id.index, offset };
             self.accumulator.deliver(range, first, &mut self.completions, now);
+            let topic = self.metadata[id.topic].name();
+            self.completions.by_topic().count_delivered(topic.as_bytes(), range.len());
         }
         fail_point::reach("delivered");
 

@@ -1,5 +1,6 @@
 //! What an operator is told: counters, and log lines at a limited rate.
 
+mod by_topic;
 mod cause;
 mod drops;
 mod excerpt;
@@ -9,6 +10,8 @@ mod stats;
 use std::collections::VecDeque;
 
 use crate::Millis;
+pub(crate) use by_topic::ByTopic;
+pub use by_topic::TopicCounts;
 pub use cause::Cause;
 pub(crate) use drops::Drops;
 pub(crate) use excerpt::Excerpt;

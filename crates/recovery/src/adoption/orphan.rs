@@ -184,16 +184,23 @@ impl Orphan {
         let slot = self.slot();
         let RingState::Counted(ring) = &mut self.ring else { return };
         let mut counts = slot.counts();
+        let refused = |counts: &Counts| counts.stats.refused[Reason::Shutdown as usize];
+        let refused_before = refused(&counts);
         let missing = recount(&mut counts, ring.as_deref(), step);
         slot.publish(&counts);
         ring.iter_mut().for_each(|it| it.note_counted());
         if std::mem::take(&mut counts.counted_awaited) > 0 {
             slot.publish(&counts);
         }
-        self.slots.log_drop(&slot.name().read_text(), missing.records, missing.reason, missing.why);
+        let name = slot.name().read_text();
+        self.slots.log_drop(&name, missing.records, missing.reason, missing.why);
+        self.slots.count_without_topic(&name, Reason::Shutdown, refused(&counts) - refused_before);
+        let fronts = || ring.iter().flat_map(|ring| ring.fronts());
+        let topics = fronts().map(|(first, records)| (first.topic(), records));
+        self.slots.list_waiting(&name, slot.buffered_by_topic(), topics);
         slot.set(Field::BufferBytes, ring.as_ref().map_or(0, |it| it.live().bytes as u64));
         if counts.stats.spooled == 0 {
-            let oldest = ring.iter().flat_map(|it| it.fronts()).map(|it| it.timestamp()).min();
+            let oldest = fronts().map(|(first, _)| first.timestamp()).min();
             slot.set(Field::Oldest, oldest.map_or(0, |time| time.max(1) as u64));
         }
     }

@@ -17,7 +17,7 @@ pub struct Counts {
 
 impl Counts {
     /// A slot's sequence lock holds this many, which leaves room to spare.
-    const WORDS: usize = 63;
+    pub(super) const WORDS: usize = 63;
 
     pub fn of(producer: &Producer) -> Self {
         Self {

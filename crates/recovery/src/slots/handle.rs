@@ -1,11 +1,12 @@
 //! A producer's slot in shared memory: where its ring is, and its counts are published.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt::Write;
 use std::io;
 use std::rc::Rc;
 
 use ngx_kafka_client::{ErrorKind, Millis, Producer, Reason};
+use ngx_kafka_spool::RecordsByTopic;
 use ngx_kafka_store::{Arena, Claim, RingMemory};
 
 use super::{Counts, Field, Slot, Slots, Transfer, vacate};
@@ -26,6 +27,8 @@ pub struct SlotHandle {
     offered_before: u64,
     brokers: RefCell<String>,
     cluster_id: RefCell<String>,
+    /// Its list of buffered records is not empty. The pages of an unused list take no memory.
+    has_listed: Cell<bool>,
 }
 
 impl SlotHandle {
@@ -47,6 +50,7 @@ impl SlotHandle {
             offered_before,
             brokers: RefCell::default(),
             cluster_id: RefCell::default(),
+            has_listed: Cell::default(),
         })
     }
 
@@ -86,6 +90,7 @@ impl SlotHandle {
     ) {
         let oldest = producer.oldest(now).into_iter().chain(oldest_spooled).min();
         self.slot.note(Field::Oldest, oldest.map_or(0, |time| time.max(1) as u64));
+        self.list_buffered(producer);
         self.compare_cluster_id(producer, now);
         if let Some(error) = producer.take_last_error() {
             self.slot.last_error().write_text(&format!("{wall} {error}"));
@@ -98,6 +103,19 @@ impl SlotHandle {
             self.slot.brokers().write_text(&brokers);
             self.brokers.replace(brokers);
         }
+    }
+
+    pub fn list_buffered(&self, producer: &Producer) {
+        let has_records = producer.held() > 0;
+        if self.has_listed.replace(has_records) || has_records {
+            let list = self.slot.buffered_by_topic();
+            self.slots.list_waiting(&self.name, list, producer.held_by_topic());
+        }
+    }
+
+    pub fn list_spooled(&self, topics: &RecordsByTopic) {
+        let topics = topics.iter().map(|(topic, &records)| (&topic[..], records));
+        self.slots.list_waiting(&self.name, self.slot.spooled_by_topic(), topics);
     }
 
     /// This producer has found records that nobody has counted in.
@@ -161,6 +179,7 @@ impl SlotHandle {
     /// The slot stays open if anything is left, and so finds an adopter.
     pub fn close(&self, producer: &Producer) {
         self.publish(producer);
+        self.list_buffered(producer);
         self.slot.forget_brokers();
         if producer.buffered().records == 0
             && producer.stats().spooled == 0

@@ -4,18 +4,21 @@
 //! A slot keeps its cluster's name and counts when its owner has gone, and the next worker of that
 //! cluster carries on with them. So totals are sums over slots, and never go back.
 
+mod by_topic;
 mod counts;
 mod handle;
 mod index;
 mod seq_lock;
 mod shared_counts;
 mod slot;
+mod topic_table;
 mod transfer;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::SeqCst;
 
+use by_topic::TopicTables;
 pub use counts::Counts;
 pub(crate) use handle::{INTERRUPTED, SlotHandle};
 use index::Index;
@@ -26,6 +29,7 @@ pub use shared_counts::SharedCounts;
 use shared_counts::SharedWords;
 pub use slot::{Field, Slot};
 pub(crate) use slot::{GIVES_FILES, TAKES_FILES, map_ring, vacate};
+pub use topic_table::TopicTotals;
 pub(crate) use transfer::Transfer;
 
 use crate::{Level, Notice};
@@ -50,6 +54,7 @@ pub struct Slots {
     generation: Cell<u64>,
     index: RefCell<Index>,
     shared_words: RefCell<SharedWords>,
+    topic_tables: RefCell<TopicTables>,
     notices: RefCell<VecDeque<Notice>>,
 }
 
@@ -182,9 +187,10 @@ impl Slots {
         self.notices.borrow_mut().push_back(notice);
     }
 
-    /// Logs the loss of records that no producer has.
+    /// Logs the loss of records that no producer has, and adds it to the counts by topic.
     pub(crate) fn log_drop(&self, cluster: &str, records: u64, reason: Reason, why: &str) {
         if records > 0 {
+            self.count_without_topic(cluster, reason, records);
             let plural = if records == 1 { "" } else { "s" };
             let text = format!("dropped {records} record{plural} ({}): {why}", reason.name());
             self.log(Level::Error, cluster, &text);

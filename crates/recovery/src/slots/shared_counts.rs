@@ -4,16 +4,18 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ngx_kafka_client::{Reason, Stats};
-use ngx_kafka_store::{Words, shared_words};
+use ngx_kafka_store::shared_words;
 
 use super::{Counts, Slots};
 
 /// This name stands for all of Lua's own clients, whose names the master cannot know.
 const LUA: &str = "lua/other";
 
+type Words = [AtomicU64];
 /// The master makes each cluster's words, and keeps them through reloads.
 pub(super) type SharedWords = BTreeMap<String, &'static Words>;
 
@@ -29,7 +31,7 @@ impl Slots {
         let mut all = self.shared_words.borrow_mut();
         for name in names.chain([LUA]) {
             if !all.contains_key(name)
-                && let Ok(words) = shared_words()
+                && let Ok(words) = shared_words(Counts::WORDS)
             {
                 all.insert(name.into(), words);
             }

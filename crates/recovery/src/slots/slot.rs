@@ -97,6 +97,15 @@ impl Slot {
         self.seq_lock(544, 1504)
     }
 
+    /// These two list its waiting records, as `by_topic` has it.
+    pub(crate) fn buffered_by_topic(self) -> SeqLock<'static> {
+        self.seq_lock(2048, 1024)
+    }
+
+    pub(crate) fn spooled_by_topic(self) -> SeqLock<'static> {
+        self.seq_lock(3072, 1024)
+    }
+
     /// Its owner is no longer connected to anything.
     pub(crate) fn forget_brokers(self) {
         self.brokers().write_text("");

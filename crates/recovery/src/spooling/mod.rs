@@ -188,6 +188,9 @@ impl Spooler {
         self.bytes = response.bytes;
         self.oldest = response.oldest;
         handle.slot.set(Field::SpoolBytes, self.bytes);
+        if let Some(topics) = &response.topics {
+            handle.list_spooled(topics);
+        }
         if response.stamp != Stamp::UNKNOWN {
             handle.slot.set(Field::SpoolStamp, response.stamp.0);
         }

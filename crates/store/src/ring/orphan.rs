@@ -211,16 +211,12 @@ impl OrphanRing {
         self.add_loose(loose);
     }
 
-    /// Returns the next record of each topic and batch.
-    pub fn fronts(&self) -> impl Iterator<Item = Record<'_>> {
-        let groups = self
-            .numbered
-            .iter()
-            .map(|(_, group)| group)
-            .chain(&self.in_write)
-            .map(|group| group.offsets.first());
-        let topics = self.topics.iter().map(VecDeque::front);
-        topics.chain(groups).flatten().map(|&at| self.record(at))
+    /// Returns the next record of each topic and batch, with how many records that has.
+    pub fn fronts(&self) -> impl Iterator<Item = (Record<'_>, usize)> {
+        let groups = self.numbered.iter().map(|(_, group)| group).chain(&self.in_write);
+        let groups = groups.map(|group| (group.offsets.first(), group.offsets.len()));
+        let topics = self.topics.iter().map(|offsets| (offsets.front(), offsets.len()));
+        topics.chain(groups).filter_map(|(first, len)| Some((self.record(*first?), len)))
     }
 
     /// Shows `choose` each numbered batch, until `budget` records are taken. Those stay until

@@ -135,8 +135,7 @@ fn ready_follows_the_cluster_and_a_reload_checks_anew() {
 #[test]
 fn probes_share_a_check_and_with_it_off_nothing_is_asked_before_them() {
     let fake = FakeBroker::start();
-    let other =
-        format!("kafka_cluster other {{ brokers 127.0.0.1:{}; }}", free_port());
+    let other = format!("kafka_cluster other {{ brokers 127.0.0.1:{}; }}", free_port());
     let http = cluster(&fake.server.address(), "check_at_start off;") + &other;
     let nginx = Setup::new(format!("{http} kafka_topic t; {READY}")).workers(2).start();
     nginx.wait_for_log("kafka cluster \"other\": check failed");

@@ -8,3 +8,4 @@ mod examples;
 mod guides;
 mod manual;
 mod status;
+mod topic_counts;

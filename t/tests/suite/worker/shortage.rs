@@ -101,7 +101,8 @@ fn a_full_worker_looks_up_a_name_verifies_a_certificate_and_reads_a_token() {
 #[test]
 fn a_full_worker_asks_nginxs_resolver() {
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
-    let settings = format!("resolver {} ipv6=off; check_at_start off;", socket.local_addr().unwrap());
+    let settings =
+        format!("resolver {} ipv6=off; check_at_start off;", socket.local_addr().unwrap());
     socket.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
     thread::spawn(move || serve_names(&socket));
     for shortage in Shortage::BOTH {

@@ -85,6 +85,11 @@ impl Export {
         Self { queue, origins, is_spool_full: false, is_spool_usable: false }
     }
 
+    /// Lists the records that are being written, by the queues that they came from.
+    pub fn origins(&self) -> impl Iterator<Item = (TopicQueue, usize)> {
+        self.origins.iter().copied()
+    }
+
     pub fn has_room(&self) -> bool {
         self.is_spool_usable && !self.is_spool_full
     }

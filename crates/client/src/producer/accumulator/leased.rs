@@ -16,7 +16,7 @@ use crate::producer::batch::RecordRange;
 use crate::producer::completions::Completions;
 use crate::producer::context::Context;
 use crate::producer::idempotence::Idempotence;
-use crate::producer::ids::{Lane, PartitionId, TopicQueue};
+use crate::producer::ids::{Lane, PartitionId, TopicId, TopicQueue};
 use crate::producer::metadata::Metadata;
 use crate::producer::partition::{PartitionQueue, Phase};
 
@@ -63,6 +63,27 @@ impl Accumulator {
         let id = self.noting.lanes.pop_front()?;
         self.update(id, |lane| lane.finish_noting(records));
         Some(id)
+    }
+
+    /// Lists the records that are not leased, by topic. A topic may come more than once.
+    pub fn held_by_topic(&self) -> impl Iterator<Item = (TopicId, usize)> {
+        let queues = self.occupied_queues().map(|queue| (queue, self.held_in(queue)));
+        let all = queues.chain(self.export.origins());
+        all.filter(|&(_, records)| records > 0).map(|(queue, records)| (queue.topic(), records))
+    }
+
+    /// Only the oldest record is looked at, so this is an estimate for the rare queue that is mixed.
+    fn held_in(&self, queue: TopicQueue) -> usize {
+        let in_ring = self.ring_queue(queue);
+        let records = self.ring.backlog(in_ring).records;
+        match queue.partition() {
+            _ if !self.ring.front(in_ring).is_some_and(|it| it.has(flag::LEASED)) => records,
+            // Here only a copy is leased.
+            Some(id) if id.lane == Lane::LIVE => {
+                records.saturating_sub(self[id].outstanding().map_or(0, |(batch, _)| batch.len()))
+            }
+            _ => 0,
+        }
     }
 
     /// Takes leased records out of the ring, as far as `scope` calls for that.

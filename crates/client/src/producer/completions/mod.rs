@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use ngx_kafka_store::{Backlog, KEPT_AFTER_BURST, Record, Ring, flag};
 
 use super::batch::{Encoded, RecordRange};
-use crate::report::{Drops, Notices};
+use crate::report::{ByTopic, Drops, Notices};
 use crate::wake::Wake;
 use crate::{Cause, DURATION_BOUNDS, Millis, Reason, Stats};
 pub use fate::{Delivery, Failure, Fate, LeaseEnd, Outcome, Receipt, Release, Returned};
@@ -15,6 +15,7 @@ pub use fate::{Delivery, Failure, Fate, LeaseEnd, Outcome, Receipt, Release, Ret
 #[derive(Default)]
 pub(crate) struct Completions {
     stats: Stats,
+    by_topic: ByTopic,
     outcomes: VecDeque<Outcome>,
     receipts: VecDeque<Receipt>,
     /// The receipts from here on are about the records being settled, and may grow.
@@ -45,6 +46,14 @@ struct Alike {
 impl Completions {
     pub fn stats(&self) -> &Stats {
         &self.stats
+    }
+
+    pub fn count_by_topic(&mut self, by_topic: ByTopic) {
+        self.by_topic = by_topic;
+    }
+
+    pub fn by_topic(&self) -> &ByTopic {
+        &self.by_topic
     }
 
     pub fn poll_outcome(&mut self) -> Option<Outcome> {
@@ -92,14 +101,16 @@ impl Completions {
         self.stats.offered += records as u64;
     }
 
-    pub fn count_refused(&mut self, reason: Reason, records: usize) {
-        self.stats.refused[reason as usize] += records as u64;
+    pub fn count_refused(&mut self, reason: Reason, topic: &[u8]) {
+        self.stats.refused[reason as usize] += 1;
+        self.by_topic.count_failed(topic, reason, 1);
     }
 
     /// A refusal that has been counted for one record stands for that many, under `shared`.
     pub fn widen_refusal(&mut self, counted: Reason, shared: Reason, records: usize) {
         self.stats.refused[counted as usize] -= 1;
-        self.count_refused(shared, records);
+        self.stats.refused[shared as usize] += records as u64;
+        self.by_topic.widen_failure(shared, records);
     }
 
     pub fn count_encoded(&mut self, batch: &Encoded) {
@@ -139,6 +150,7 @@ impl Completions {
             let spooled = if were_spooled { records as u64 } else { 0 };
             self.stats.spooled = self.stats.spooled.saturating_sub(spooled);
             self.stats.dropped[reason as usize] += records as u64;
+            self.by_topic.count_failed(b"", reason, records);
             self.drops.note(reason, b"", &Cause::Other(why.into()), wake);
         }
     }
@@ -252,9 +264,10 @@ impl Completions {
         wake: &mut Wake,
     ) {
         if sender_is_told {
-            self.stats.refused[reason as usize] += 1;
+            self.count_refused(reason, topic);
         } else {
             self.stats.dropped[reason as usize] += 1;
+            self.by_topic.count_failed(topic, reason, 1);
             self.drops.note(reason, topic, cause, wake);
         }
     }
