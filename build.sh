@@ -23,7 +23,7 @@ usage: ./build.sh [command]
   build      build target/ngx_kafka_module.so for the installed nginx (the default)
                --nginx BINARY        for this nginx instead; also for install and package
                --nginx-source DIR    its source, or "download"; not needed for Debian's
-  install    build and install the module and the Lua library
+  install    build and install the module, the Lua library and ngx-kafka-spool
                --lua-dir DIR         where the library goes
                --destdir DIR         put everything under this folder
   package    build a Debian package and a tarball in target/dist

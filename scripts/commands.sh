@@ -70,6 +70,7 @@ command_test() {
     build_module
     # Only this build has the fail points at which some tests interrupt a worker.
     cargo build --locked --target-dir target --package ngx-kafka
+    cargo build --locked --target-dir target --package ngx-kafka-spool-tool
     prepare_tests
     if (($#)); then
         cargo test --locked --workspace "$@"

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154  # nginx.sh sets what is known of the nginx.
-# Puts the module and the Lua library where an nginx finds them.
+# Puts the module and the Lua library where an nginx finds them, and the spool tool on the path.
 
 debian_package=libnginx-mod-http-kafka
 
@@ -16,7 +16,25 @@ default_lua_dir() {
     fi
 }
 
-# Copies $1 to $2, through sudo only if that is needed.
+# An nginx in a private prefix gets the spool tool beside itself.
+tool_dir() {
+    local prefix
+    prefix=$(nginx_flag --prefix /usr/local/nginx)
+    if [[ $prefix == /usr/* || $prefix == /etc/* ]]; then
+        echo /usr/local/bin
+    else
+        echo "$prefix/sbin"
+    fi
+}
+
+# Builds ngx-kafka-spool, and copies it to $1 without its line tables.
+build_tool() {
+    cargo build --locked --release --target-dir target --package ngx-kafka-spool-tool
+    objcopy --strip-debug target/release/ngx-kafka-spool "$1"
+    chmod 755 "$1"
+}
+
+# Copies $1 to $2, with the mode $3 if there is one, through sudo only if that is needed.
 install_file() {
     local folder=$2
     until [[ -e $folder ]]; do folder=$(dirname "$folder"); done
@@ -52,11 +70,14 @@ install_module() {
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
     strip_module "$scratch/module"
+    build_tool "$scratch/tool"
     install_file "$scratch/module" "$destdir$installed"
+    install_file "$scratch/tool" "$destdir$(tool_dir)/ngx-kafka-spool" 755
     while IFS= read -r file; do
         install_file "lib/$file" "$destdir$lua_dir/$file"
     done < <(find lib -name '*.lua' -printf '%P\n')
-    say "installed $destdir$installed, and the Lua library in $destdir$lua_dir"
+    say "installed $destdir$installed, $destdir$(tool_dir)/ngx-kafka-spool," \
+        "and the Lua library in $destdir$lua_dir"
 
     if [[ -d $enabled ]]; then
         # After ngx_lua's 50.

@@ -38,8 +38,8 @@ check_licences() {
 # The notices that must go with the module's binary, those of C libraries inside crates included.
 print_third_party_licences() {
     local crates name version licence folder file
-    crates=$(list_crates --package ngx-kafka --edges normal,no-proc-macro)
-    echo "The module contains Rust's standard library (MIT OR Apache-2.0) and these crates."
+    crates=$(list_crates --package ngx-kafka --package ngx-kafka-spool-tool --edges normal,no-proc-macro)
+    echo "The module and its spool tool contain Rust's standard library (MIT OR Apache-2.0) and these crates."
     while read -r name version licence; do
         printf '\n======== %s %s: %s\n' "$name" "$version" "$licence"
         folder=$(crate_folder "$name" "$version")

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154  # nginx.sh sets what is known of the nginx.
-# Packs the module, the Lua library, the examples and the manual.
+# Packs the module, the spool tool, the Lua library, the examples and the manual.
 
 project_version() { sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml; }
 
@@ -7,7 +7,8 @@ project_version() { sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml; }
 gather_files() {
     mkdir -p "$1"
     strip_module "$1/ngx_kafka_module.so"
-    cp -r lib docs nginx-conf README.md LICENSE "$1"
+    build_tool "$1/ngx-kafka-spool"
+    cp -r packaging/ngx-kafka-spool.1 lib docs nginx-conf README.md LICENSE "$1"
     print_third_party_licences >"$1/THIRD-PARTY-LICENSES"
     chmod -R u=rwX,go=rX "$1"
 }

@@ -10,7 +10,7 @@ die() { say "$@"; exit 1; }
 has() { command -v "$1" >/dev/null; }
 
 # Copies $1 to $2 as a new file, not as new contents: a running nginx may have the old one mapped.
-replace_file() { install -D -m 644 "$1" "$2.$$" && mv -f "$2.$$" "$2"; }
+replace_file() { install -D -m "${3:-644}" "$1" "$2.$$" && mv -f "$2.$$" "$2"; }
 
 # Where cargo has unpacked version $2 of the crate $1.
 crate_folder() {

@@ -1,8 +1,9 @@
 //! A spool's directory on a real disk, and who may use it.
 //!
 //! The file `lock` is empty. Each nginx shares the one byte of it that its identity gives, and
-//! stays out if another such byte is held. Each worker holds the byte that is its token. Its inode
-//! and its time of modification are the directory's [`Stamp`].
+//! stays out if another such byte is held. Each worker holds the byte that is its token. A program
+//! that changes the files holds the byte before all identities, which keeps every nginx out. The
+//! file's inode and its time of modification are the directory's [`Stamp`].
 
 use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{self, ErrorKind};
@@ -36,6 +37,23 @@ impl Directory {
         is_root()
             && fs::metadata(&self.path).is_ok_and(|it| it.uid() != 0)
             && !self.path.join(LOCK).exists()
+    }
+
+    /// Whether neither an nginx nor anything else holds it. This changes nothing.
+    pub fn is_unused(&self) -> io::Result<bool> {
+        match options().write(false).open(self.path.join(LOCK)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(true),
+            lock => Ok(!locks::is_taken(&lock?, 0..2 * IDENTITIES)?),
+        }
+    }
+
+    /// Keeps everyone else out until this is dropped. Returns false if someone is there already.
+    pub fn enter_alone(&mut self) -> io::Result<bool> {
+        let lock = self.open_lock()?;
+        let is_alone = locks::set(&lock, libc::F_OFD_SETLK, Kind::Exclusive, IDENTITIES)?
+            && !locks::is_taken(&lock, 0..2 * IDENTITIES)?;
+        self.lock = is_alone.then_some(lock);
+        Ok(is_alone)
     }
 
     fn open_lock(&self) -> io::Result<fs::File> {

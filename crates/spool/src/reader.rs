@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use rangemap::RangeSet;
 
-use super::format::Version;
+use super::format::{Appendix, Version, WritePart};
 use super::index::Index;
 use super::loader::Loader;
 use super::name::Name;
@@ -13,6 +13,7 @@ use super::{Entry, File, Run};
 
 /// The records of a segment that wait to be replayed, as they were when it was opened.
 pub struct SegmentReader<F> {
+    id: u128,
     pub(crate) file: F,
     pub(crate) len: u64,
     pub(crate) index: Index,
@@ -47,7 +48,7 @@ impl<F: File> SegmentReader<F> {
             return Ok(Err(NotASegment::Foreign));
         }
         let entries = index.entries(&RangeSet::new());
-        Ok(Ok(Self { file, len, index, version, entries, loader: RefCell::default() }))
+        Ok(Ok(Self { id: name.id, file, len, index, version, entries, loader: RefCell::default() }))
     }
 
     /// Returns what waits: first the batches that have been sent, and then the runs in the file's order.
@@ -59,6 +60,18 @@ impl<F: File> SegmentReader<F> {
     pub fn load(&self, entry: &Entry) -> io::Result<Option<Run>> {
         let run = self.loader.borrow_mut().load(&self.file, entry)?.run;
         Ok(Some(run).filter(|run| run.records > 0))
+    }
+
+    /// Returns the bytes of a file for the same name that has what `edit` makes of each entry, or
+    /// `None` if that is nothing. Damaged records are left out.
+    pub fn rewrite(&self, mut edit: impl FnMut(Run) -> Option<Run>) -> io::Result<Option<Vec<u8>>> {
+        let mut contents = Appendix::new(self.id, 0, 0);
+        for entry in &self.entries {
+            if let Some(run) = self.load(entry)?.and_then(&mut edit) {
+                contents.add_run(&run, WritePart::default());
+            }
+        }
+        Ok((contents.total > 0).then_some(contents.bytes))
     }
 
     /// Returns the first offset at which a header is damaged or the file is cut short.

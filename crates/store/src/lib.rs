@@ -10,6 +10,7 @@ mod record;
 mod ring;
 mod run;
 mod stored;
+mod topic_name;
 
 pub use arena::{Arena, Claim, Processes, Words, shared_words};
 pub use cache::copy;
@@ -24,6 +25,7 @@ pub use ring::{
 };
 pub use run::{Destination, Run};
 pub use stored::{StoredRecord, take};
+pub use topic_name::{MAX_TOPIC_LEN, check_topic_name};
 
 /// A table with an entry for each waiting record or sender keeps at most about this capacity when empty.
 ///

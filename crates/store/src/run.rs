@@ -47,6 +47,17 @@ impl Run {
         std::iter::from_fn(move || StoredRecord::read(&self.destination.topic, &mut rest))
     }
 
+    /// Gives its records to a topic that the operator has chosen, to be placed there anew. They lose
+    /// their batch's numbers, under which a broker could take them for others and discard them.
+    pub fn retargeted(&self, topic: &[u8]) -> Self {
+        let destination = Destination { topic: topic.into(), partition: None };
+        let mut run = Self { history: self.history.without_numbers(), ..Self::new(destination) };
+        for record in self.stored() {
+            run.push(&StoredRecord { is_trusted: true, ..record }, self.oldest);
+        }
+        run
+    }
+
     /// Its records take at most this much of a ring.
     pub fn size_in_ring(&self) -> Backlog {
         let each = RECORD_OVERHEAD + self.destination.topic.len() + 3 - StoredRecord::OVERHEAD;

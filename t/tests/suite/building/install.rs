@@ -44,8 +44,10 @@ fn is_debians() -> bool {
 }
 
 /// nginx runs with nothing but the module, the Lua library and `example` that are somewhere in
-/// `folder`.
+/// `folder`. The spool tool is there too.
 fn assert_delivers(folder: &Folder, example: &Path) {
+    let version = run(Command::new(find(folder, "ngx-kafka-spool")).arg("--version"));
+    assert_eq!(version, Ok(format!("ngx-kafka-spool {VERSION}\n")));
     let kafka = kafka::shared();
     let topic = kafka.new_topic(1);
     let library = find(folder, "resty").with_file_name("?.lua");

@@ -7,5 +7,6 @@ mod error_log;
 mod examples;
 mod guides;
 mod manual;
+mod spool_tool;
 mod status;
 mod topic_counts;
