@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use ngx_kafka_client::{
     Acks, AutoCreate, Codec, Compression, Config, IdempotenceMode, Millis, Partitioner,
+    check_topic_name,
 };
 use ngx_kafka_store::Ring;
 
@@ -110,7 +111,7 @@ const SETTINGS: &[(&str, &str, Setting)] = &[
     })),
     ("buffer", "size",
         One(|it, value| set(&mut it.buffer, value.size(Ring::MIN_SIZE..=Ring::MAX_SIZE)))),
-    ("spool", "path [max_size=size] [after=time]", Setting::Spool),
+    ("spool", "path [max_size=size] [after=time] [max_age=time]", Setting::Spool),
     ("send_rate", "[bytes=size] [records=n]", Many(send_rate)),
     ("connect_timeout", "time",
         One(|it, value| set(&mut it.client.connect_timeout, value.time(1)))),
@@ -127,6 +128,7 @@ const SETTINGS: &[(&str, &str, Setting)] = &[
     ("max_topics", "n", One(|it, value| {
         set(&mut it.client.max_topics, value.number(1..=100_000).map(|number| number as usize))
     })),
+    ("dead_letter", "topic", One(dead_letter)),
     ("check_at_start", "on|off",
         One(|it, value| set(&mut it.client.check_at_start, value.keyword(SWITCH)))),
     ("resolver", "address ... [valid=time] [ipv6=on|off]", Setting::Resolver),
@@ -399,6 +401,11 @@ fn compression(cluster: &mut Cluster, values: &[Value]) -> Result<(), String> {
     }
     cluster.client.compression = codec.map(|codec| Compression { codec, level });
     Ok(())
+}
+
+fn dead_letter(cluster: &mut Cluster, value: Value) -> Result<(), String> {
+    check_topic_name(value.text).map_err(|rule| value.invalid(&format!("a topic: {rule}")))?;
+    set(&mut cluster.client.dead_letter, value.name().map(Some))
 }
 
 fn send_rate(cluster: &mut Cluster, values: &[Value]) -> Result<(), String> {

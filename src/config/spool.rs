@@ -1,4 +1,4 @@
-//! `spool path [max_size=size] [after=time]`
+//! `spool path [max_size=size] [after=time] [max_age=time]`
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -16,6 +16,7 @@ pub struct SpoolSettings {
     /// The limit is for all workers together.
     pub max_size: usize,
     pub after: Millis,
+    pub max_age: Option<Millis>,
 }
 
 impl SpoolSettings {
@@ -23,22 +24,31 @@ impl SpoolSettings {
     pub fn read(values: &[Value], conf: &mut Conf) -> Result<Self, ConfError> {
         let mut max_size = None;
         let mut after = None;
+        let mut max_age = None;
         for value in &values[1..] {
-            match (value.parameter("max_size"), value.parameter("after")) {
-                (Some(size), _) => {
-                    set_once(&mut max_size, size.size(MB..=1024 * 1024 * MB)?, size)?
-                }
-                (_, Some(time)) => set_once(&mut after, time.time(0)?, time)?,
-                _ => return Err(value.invalid("\"max_size=size\" or \"after=time\"").into()),
+            if let Some(size) = value.parameter("max_size") {
+                set_once(&mut max_size, size.size(MB..=1024 * 1024 * MB)?, size)?;
+            } else if let Some(time) = value.parameter("after") {
+                set_once(&mut after, time.time(0)?, time)?;
+            } else if let Some(time) = value.parameter("max_age") {
+                set_once(&mut max_age, time.age()?, time)?;
+            } else {
+                let expected = "\"max_size=size\", \"after=time\" or \"max_age=time\"";
+                return Err(value.invalid(expected).into());
             }
         }
         if values[0].text.is_empty()
-            || ["max_size", "after"].iter().any(|it| values[0].parameter(it).is_some())
+            || ["max_size", "after", "max_age"].iter().any(|it| values[0].parameter(it).is_some())
         {
             return Err(values[0].invalid("a directory first").into());
         }
         let path = conf.add_directory(values[0].text)?;
-        Ok(Self { path, max_size: max_size.unwrap_or(1024 * MB), after: after.unwrap_or(2_000) })
+        Ok(Self {
+            path,
+            max_size: max_size.unwrap_or(1024 * MB),
+            after: after.unwrap_or(2_000),
+            max_age,
+        })
     }
 
     pub fn path_checksum(&self) -> u64 {

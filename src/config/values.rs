@@ -69,6 +69,12 @@ impl<'a> Value<'a> {
         time.ok_or_else(|| self.invalid(&format!("a time from {min}ms to 24h")))
     }
 
+    /// Reads a time for which records may be kept, in milliseconds.
+    pub fn age(self) -> Result<u64, String> {
+        let time = nginx::parse_millis(self.text).filter(|time| (1_000..=365 * DAY).contains(time));
+        time.ok_or_else(|| self.invalid("a time from 1s to 365d"))
+    }
+
     /// Insists on a unit, for settings that other clients give in milliseconds, where nginx would
     /// read seconds.
     pub fn time_with_unit(self, min: u64) -> Result<u64, String> {

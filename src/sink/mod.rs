@@ -141,6 +141,8 @@ impl<S: Scope> Outputs<S> {
     fn literal_topics(&self, cluster: usize) -> Vec<String> {
         let error_log = self.error_logs.sink.iter().filter(|sink| sink.cluster == cluster);
         let names = self.sinks.iter().filter_map(|sink| sink.literal_topic_in(cluster));
+        let dead_letter = self.clusters.all()[cluster].client.dead_letter.as_deref();
+        let names = names.chain(dead_letter.map(str::as_bytes));
         let names: BTreeSet<_> = names.chain(error_log.map(|sink| &sink.topic[..])).collect();
         names.into_iter().map(|name| String::from_utf8_lossy(name).into()).collect()
     }

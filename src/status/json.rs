@@ -50,6 +50,7 @@ impl Totals {
             ("recovered", Count(counts.recovered)),
             ("delivered", Count(stats.delivered)),
             ("maybe_duplicated", Count(stats.maybe_duplicated)),
+            ("dead_lettered", Count(stats.dead_lettered)),
             ("refused", by_reason(stats.refused)),
             ("dropped", by_reason(stats.dropped)),
             ("buffered", Count(counts.buffered)),

@@ -22,6 +22,8 @@ const METRICS: &[(&str, &str, &str, Samples)] = &[
         |it| one(it.counts.stats.delivered)),
     ("records_maybe_duplicated_total", "counter", "Records sent again where Kafka could not recognise a repeat.",
         |it| one(it.counts.stats.maybe_duplicated)),
+    ("records_dead_lettered_total", "counter", "Records delivered to the dead-letter topic instead of being dropped.",
+        |it| one(it.counts.stats.dead_lettered)),
     ("records_refused_total", "counter", "Records that failed, and whose sender was told.",
         |it| labelled("reason", Reason::ALL.map(Reason::name), it.counts.stats.refused)),
     ("records_dropped_total", "counter", "Records that failed with nobody to tell.",

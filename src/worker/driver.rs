@@ -306,6 +306,7 @@ fn recovery_settings(cluster: &Cluster) -> Settings {
         path_checksum: spool.path_checksum(),
         max_size: spool.max_size,
         after: spool.after,
+        max_age: spool.max_age,
     });
     Settings {
         name: cluster.name.clone(),

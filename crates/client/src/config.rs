@@ -29,6 +29,8 @@ pub struct Config {
     pub topic_timeout: Millis,
     pub auto_create_topics: AutoCreate,
     pub max_topics: usize,
+    /// It is a valid topic name.
+    pub dead_letter: Option<String>,
     /// The owner runs a [`Checker`](crate::Checker) when it starts.
     pub check_at_start: bool,
     /// Where a batch's records average this size, their values are read from the ring and not
@@ -73,6 +75,7 @@ impl Default for Config {
             topic_timeout: 30_000,
             auto_create_topics: AutoCreate::Literal,
             max_topics: 1000,
+            dead_letter: None,
             check_at_start: true,
             in_place_from: Some(4096),
             attempts: None,

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const COORDINATORS: [&str; 3] = ["mod", "send", "receive"];
+const COORDINATORS: [&str; 4] = ["mod", "send", "receive", "divert"];
 
 fn folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("src/producer")

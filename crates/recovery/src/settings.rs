@@ -35,4 +35,6 @@ pub struct SpoolSettings {
     pub max_size: usize,
     /// Records go to disk once they have waited this long.
     pub after: Millis,
+    /// Records on disk are dropped once they are this old.
+    pub max_age: Option<Millis>,
 }

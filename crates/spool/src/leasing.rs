@@ -56,11 +56,11 @@ impl<D: Disk> Spool<D> {
     }
 
     /// What cannot be read waits for the next pass, and holds up nothing after it.
-    pub(super) fn lease(&mut self, wanted: usize) {
+    pub(super) fn lease(&mut self, wanted: usize, expire_before: Option<i64>) {
         let mut leased = 0;
         while leased < wanted {
             let (id, read) = match self.cursor.position.filter(|_| !self.cursor.ahead.is_empty()) {
-                Some((id, _)) => (id, self.lease_from(id, wanted - leased)),
+                Some((id, _)) => (id, self.lease_from(id, wanted - leased, expire_before)),
                 None => {
                     let Some((id, from)) = self.next_position() else { return };
                     // Reading an index is work too, and a write may be waiting.
@@ -128,32 +128,55 @@ impl<D: Disk> Spool<D> {
     }
 
     /// Returns the weight of what it has read.
-    fn lease_from(&mut self, id: u128, wanted: usize) -> io::Result<usize> {
+    fn lease_from(
+        &mut self,
+        id: u128,
+        wanted: usize,
+        expire_before: Option<i64>,
+    ) -> io::Result<usize> {
         let Some(file) = self.open_segment(id)? else { return Ok(0) };
         let mut loader = Loader::default();
         let mut read = 0;
         while read < wanted
             && let Some(entry) = self.cursor.ahead.pop_front()
         {
-            if self.cursor.avoided.contains(&entry.destination) {
+            let is_avoided = self.cursor.avoided.contains(&entry.destination);
+            let expire_before = expire_before.filter(|&time| entry.oldest < time);
+            if is_avoided && expire_before.is_none() {
                 continue;
             }
             let loaded = loader.load(&file, &entry);
             read += Run::weight(loaded.as_ref().map_or(0, |it| it.run.body.len()));
             match loaded {
-                Ok(loaded) => self.lease_loaded(id, loaded),
+                Ok(mut loaded) => {
+                    if let Some(time) = expire_before {
+                        self.expire(id, &mut loaded, time);
+                    }
+                    self.lease_loaded(id, loaded, is_avoided);
+                }
                 Err(error) => self.note_unreadable(self.name(id), &error),
             }
         }
         Ok(read)
     }
 
-    fn lease_loaded(&mut self, id: u128, Loaded { run, ordinals, damaged }: Loaded) {
+    fn expire(&mut self, id: u128, loaded: &mut Loaded, time: i64) {
+        let expired = loaded.remove_older_than(time);
+        if !expired.is_empty() {
+            let topic = &loaded.run.destination.topic[..];
+            *self.response.expired.entry(topic.into()).or_default() += expired.len();
+            self.census.remove(id, topic, expired.len());
+            self.segments.entry(id).and_modify(|it| it.settle(ranges_of(&expired).collect()));
+        }
+    }
+
+    fn lease_loaded(&mut self, id: u128, loaded: Loaded, is_avoided: bool) {
+        let Loaded { run, ordinals, damaged } = loaded;
         let lost = damaged.iter().map(|range| range.len()).sum();
         self.note_damage(id, lost);
         self.census.remove(id, &run.destination.topic, lost);
         self.segments.entry(id).and_modify(|segment| segment.settle(damaged));
-        if run.records > 0 {
+        if run.records > 0 && !is_avoided {
             let first = self.lease_out(id, &run.destination.topic, ordinals);
             self.response.leased.push((first, run));
         }

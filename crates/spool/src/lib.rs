@@ -110,7 +110,7 @@ impl<D: Disk> Spool<D> {
             if request.rewind {
                 self.cursor = Default::default();
             }
-            self.lease(request.lease_weight);
+            self.lease(request.lease_weight, request.expire_before);
         }
         self.response.stamp = self.disk.stamp();
         self.response.topics = self.census.take_news();

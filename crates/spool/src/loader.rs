@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry::{Occupied, Vacant};
 use std::io;
 use std::ops::Range;
 
-use ngx_kafka_store::{Run, StoredRecord};
+use ngx_kafka_store::{History, Run, StoredRecord};
 
 use super::format::Block;
 use super::{Entry, File};
@@ -70,6 +70,31 @@ impl Loader {
                 place.insert(body.and_then(|body| Records::split(body, block.ordinals.len())))
             }
         })
+    }
+}
+
+impl Loaded {
+    /// Returns the ordinals of the records that it has removed.
+    ///
+    /// A batch that has been sent goes whole or not at all. With a part of it gone, the rest could
+    /// neither keep its numbers nor be sent without the risk of duplicates.
+    pub fn remove_older_than(&mut self, time: i64) -> Vec<u32> {
+        let Self { run, ordinals, .. } = self;
+        if run.history != History::Unsent && run.stored().any(|record| record.timestamp >= time) {
+            return Vec::new();
+        }
+        let mut kept = Run { history: run.history, ..Run::new(run.destination.clone()) };
+        let mut removed = Vec::new();
+        for (record, ordinal) in run.stored().zip(std::mem::take(ordinals)) {
+            if record.timestamp < time {
+                removed.push(ordinal);
+            } else {
+                kept.push(&record, run.oldest);
+                ordinals.push(ordinal);
+            }
+        }
+        *run = kept;
+        removed
     }
 }
 

@@ -31,6 +31,8 @@ pub struct SpoolRequest {
     pub recall_leases: bool,
     /// The spool leases runs until they have this much [weight](Run::weight).
     pub lease_weight: usize,
+    /// On its way it drops the records from before this time, also where they are avoided.
+    pub expire_before: Option<i64>,
 }
 
 impl SpoolRequest {
@@ -68,6 +70,8 @@ pub struct SpoolResponse {
     /// Records that were counted before, and have turned out damaged or gone.
     pub corrupt: usize,
     pub vanished: usize,
+    /// These have been dropped for their age.
+    pub expired: RecordsByTopic,
     /// Each run comes with the number of its first record.
     pub leased: Vec<(u32, Run)>,
     /// Nothing more can be leased without a `rewind`.

@@ -1,12 +1,13 @@
 //! The producer. [`Producer`] only coordinates: here for its owner, in `send` for what goes to
-//! brokers, and in `receive` for what comes back. Each part below keeps its own state, and uses
-//! only those that stand above it in this list.
+//! brokers, in `receive` for what comes back, and in `divert` for dead letters. Each part below keeps
+//! its own state, and uses only those that stand above it in this list.
 //!
 //! | Part | Owns |
 //! |-|-|
 //! | `ids`, `offer`, `batch`, `purpose`, `context` | The words and the surroundings that all share |
 //! | `matching` | Which batch each part of a response is about |
 //! | `completions` | Outcomes, receipts and statistics |
+//! | `dead_letter` | What a dead letter holds, and the topics whose records are still to become some |
 //! | `idempotence` | The producer id and its epochs |
 //! | `metadata` | Topics, leaders, refresh and eviction |
 //! | `scheduler` | The linger, what is ready or parked, and pacing |
@@ -20,6 +21,8 @@ mod accumulator;
 mod batch;
 mod completions;
 mod context;
+mod dead_letter;
+mod divert;
 mod encoder;
 #[cfg(test)]
 mod fixtures;
@@ -56,6 +59,7 @@ pub use accumulator::{
 use completions::Completions;
 pub use completions::{Delivery, Failure, Fate, LeaseEnd, Outcome, Receipt, Release, Returned};
 use context::Context;
+use dead_letter::DeadLetters;
 use encoder::RequestEncoder;
 use idempotence::Idempotence;
 pub use ids::TopicId;
@@ -82,6 +86,7 @@ pub struct Producer {
     encoder: RequestEncoder,
     completions: Completions,
     retry_policy: Option<RetryPolicy>,
+    dead_letters: Option<DeadLetters>,
     spool_outage: Outage,
     /// Nothing more will be sent.
     is_halted: bool,
@@ -94,7 +99,8 @@ impl Producer {
     /// `seed` decides jitter, the order in which brokers are tried and SCRAM's nonces, so it must
     /// be unpredictable. Nothing is opened until there is a record.
     pub fn new(config: Config, ring: Ring, seed: u128) -> Self {
-        Self {
+        let dead_letter = config.dead_letter.clone();
+        let mut producer = Self {
             scheduler: Scheduler::new(&config, ring.capacity() / 4),
             accumulator: Accumulator::new(ring, encoder::max_batch(&config), &config),
             metadata: Metadata::default(),
@@ -102,11 +108,15 @@ impl Producer {
             encoder: RequestEncoder::new(&config),
             completions: Completions::default(),
             retry_policy: config.attempts.map(RetryPolicy::new),
+            dead_letters: None,
             spool_outage: Outage::default(),
             is_halted: false,
             paused_until: 0,
             cx: Context::new(config, seed),
-        }
+        };
+        producer.dead_letters =
+            dead_letter.map(|name| DeadLetters::new(producer.add_literal_topic(name.as_bytes())));
+        producer
     }
 
     /// Starts afresh after a panic. It keeps the waiting records with their serials, the literal
@@ -195,7 +205,7 @@ impl Producer {
         self.finish_export(false, now);
         let cause = Cause::Other("the worker exited before Kafka acknowledged it".into());
         for topic in self.metadata.ids() {
-            self.fail_topic(topic, Reason::Shutdown, &cause);
+            self.fail_topic(topic, Reason::Shutdown, &cause, now);
         }
         self.leave(now);
     }
@@ -237,7 +247,7 @@ impl Producer {
             Topic::Variable(name) => (name, self.metadata.find(name), check_variable_name(name)),
         };
         if let Err(rule) = check {
-            return self.refuse(*offer, Reason::InvalidTopic, Cause::BadName(rule));
+            return self.refuse_invalid(*offer, content, Cause::BadName(rule), now);
         }
         let (sender, mut flags) = offer.sender.encode();
         let is_trusted = !matches!(offer.topic, Topic::Variable(_));
@@ -251,7 +261,7 @@ impl Producer {
             }
             Placement::Invalid(text) => {
                 let cause = Cause::BadPartition(Excerpt::of(text));
-                return self.refuse(*offer, Reason::InvalidTopic, cause);
+                return self.refuse_invalid(*offer, content, cause, now);
             }
         };
 
@@ -628,7 +638,13 @@ impl Producer {
 
     /// Counts and logs records that were never in this ring, or have left it for the spool.
     pub fn count_loss(&mut self, records: usize, were_spooled: bool, reason: Reason, why: &str) {
-        self.completions.count_loss(records, were_spooled, reason, why, &mut self.cx.wake);
+        self.completions.count_loss(b"", records, were_spooled, reason, why, &mut self.cx.wake);
+    }
+
+    /// Counts and logs records that the spool has dropped for their age.
+    pub fn count_expired(&mut self, topic: &[u8], records: usize) {
+        let why = "it has waited in the spool for longer than \"max_age\"";
+        self.completions.count_loss(topic, records, true, Reason::Timeout, why, &mut self.cx.wake);
     }
 
     /// Counts an error that the owner has met, and logs it at a limited rate.
@@ -754,6 +770,7 @@ impl Client for Producer {
             return;
         }
         self.watch_connections(now);
+        self.divert_more(now);
         self.send_what_is_due(now);
         self.remove_excess_topics(now);
         let Context { config, network, notices, wake, .. } = &mut self.cx;

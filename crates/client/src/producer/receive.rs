@@ -6,7 +6,8 @@ use ngx_kafka_store::{Record, fail_point, flag};
 
 use super::Producer;
 use super::batch::{Batch, RecordRange};
-use super::completions::{Delivery, Failure};
+use super::completions::{Completions, Delivery, Failure};
+use super::divert::Loss;
 use super::idempotence::IdOutcome;
 use super::ids::{PartitionId, TopicId, TopicQueue};
 use super::matching::{self, Matcher};
@@ -15,6 +16,7 @@ use super::partition::{PartitionQueue, Phase, Proof, Step, Verdict};
 use super::purpose::{MetadataQuery, Purpose};
 use super::retry_policy::{Charges, Queues, RetryPolicy};
 use crate::network::{Answer, Connection, Fault, News, Node, NodeId};
+use crate::wake::Wake;
 use crate::wire::{self, Api, Decode, ErrorCode, metadata, produce};
 use crate::{Breakdown, Cause, ConnectionId, ErrorKind, Event, Millis, Reason};
 
@@ -176,7 +178,7 @@ impl Producer {
                     self.schedule(batch.partition, now);
                 }
                 matching::topics(batches)
-                    .for_each(|it| self.enforce_topic_timeout(it.partition.topic));
+                    .for_each(|it| self.enforce_topic_timeout(it.partition.topic, now));
                 result
             }
         }
@@ -213,13 +215,13 @@ impl Producer {
             if let Some(id) = self.metadata.find_answered(described.name, query) {
                 let lookup =
                     self.metadata.learn(id, query, Some(described), node, &mut self.cx, now);
-                self.apply_lookup(id, lookup);
+                self.apply_lookup(id, lookup, now);
             }
         }
         for &id in &query.topics {
             if self.metadata.is_left_out(id, query) {
                 let lookup = self.metadata.learn(id, query, None, node, &mut self.cx, now);
-                self.apply_lookup(id, lookup);
+                self.apply_lookup(id, lookup, now);
             }
         }
         self.scheduler.reserve(self.metadata.partition_total());
@@ -227,10 +229,11 @@ impl Producer {
         Ok(())
     }
 
-    fn apply_lookup(&mut self, topic: TopicId, lookup: Lookup) {
+    fn apply_lookup(&mut self, topic: TopicId, lookup: Lookup, now: Millis) {
         match lookup {
             Lookup::Described(changes) => {
                 self.completions.by_topic().confirm(self.metadata[topic].name().as_bytes());
+                self.stop_diverting(topic);
                 self.accumulator.grow(topic, self.metadata[topic].known_partitions());
                 if changes.is_replaced {
                     // The whole cluster may be new, and have given our producer id to another.
@@ -241,9 +244,9 @@ impl Producer {
                     self.accumulator.follow_leader(PartitionId::live(topic, index));
                 }
             }
-            Lookup::Refused => self.enforce_topic_timeout(topic),
+            Lookup::Refused => self.enforce_topic_timeout(topic, now),
             Lookup::Unavailable => {}
-            Lookup::Invalid(cause) => self.fail_topic(topic, Reason::InvalidTopic, &cause),
+            Lookup::Invalid(cause) => self.fail_topic(topic, Reason::InvalidTopic, &cause, now),
         }
         if self.metadata.has(topic) {
             self.accumulator.route_later(topic, &mut self.cx.wake);
@@ -297,11 +300,21 @@ impl Producer {
 /// The fate of batches.
 impl Producer {
     /// Fails all of a topic's records that are not in a request, and forgets it if it can.
-    pub(super) fn fail_topic(&mut self, topic: TopicId, reason: Reason, cause: &Cause) {
-        self.fail_unassigned(topic, self.accumulator.unassigned(topic), reason, cause);
+    pub(super) fn fail_topic(
+        &mut self,
+        topic: TopicId,
+        reason: Reason,
+        cause: &Cause,
+        now: Millis,
+    ) {
+        let mut loss = Loss::new(reason, cause);
+        let range = self.divert_some(topic, self.accumulator.unassigned(topic), &mut loss, now);
+        self.fail_unassigned(topic, range, &loss);
         for id in self.accumulator.partitions(topic) {
             if matches!(self.accumulator[id].phase(), Phase::Lingering | Phase::Waiting) {
-                self.fail(id, self.accumulator.all_of(id), |_, _| true, reason, cause);
+                let mut loss = Loss::new(reason, cause);
+                let range = self.divert_some(topic, self.accumulator.all_of(id), &mut loss, now);
+                self.fail(id, range, |_, _| true, &loss);
                 self.scheduler.note_removal(&mut self.cx.wake);
             }
         }
@@ -310,18 +323,18 @@ impl Producer {
         }
     }
 
-    pub(super) fn fail_unassigned(
-        &mut self,
-        topic: TopicId,
-        range: RecordRange,
-        reason: Reason,
-        cause: &Cause,
-    ) {
+    pub(super) fn fail_unassigned(&mut self, topic: TopicId, range: RecordRange, loss: &Loss) {
         self.completions.begin();
         self.accumulator.fail_unassigned(topic, range, |record, maybe_written| {
             let asked_for = record.partition().filter(|_| !record.has(flag::HASHED));
-            let failure = Failure { reason, maybe_written };
-            self.completions.failed(record, asked_for, failure, cause, &mut self.cx.wake);
+            report(
+                record,
+                asked_for,
+                maybe_written,
+                loss,
+                &mut self.completions,
+                &mut self.cx.wake,
+            );
         });
     }
 
@@ -365,8 +378,8 @@ impl Producer {
             Step::StopNumbering => {}
             Step::StopCompressing => self.encoder.stop_compressing(node, &mut self.cx),
             Step::Shrink => self.accumulator.limit_batches(id.topic, batch.bytes / 2, now),
-            Step::Split => self.split_batch(batch, answer, &cause),
-            Step::Fail(reason) => _ = self.fail(id, batch.range, |_, _| true, reason, &cause),
+            Step::Split => self.split_batch(batch, answer, &cause, now),
+            Step::Fail(reason) => self.reject(batch, |_| true, Loss::new(reason, &cause), now),
         }
         if was_sealed && grace.is_none() && !matches!(step, Step::Deliver | Step::StopCompressing) {
             // The batch changes, and its numbers may never stand for other records.
@@ -397,11 +410,12 @@ impl Producer {
         if self.accumulator.acknowledge(batch, now) == Proof::Ambiguous {
             let cause =
                 Cause::Other("it was acknowledged, but that may be for an earlier attempt".into());
-            let failed = self.fail(id, range, is_awaited, Reason::Lost, &cause);
+            let failed = self.fail(id, range, is_awaited, &Loss::new(Reason::Lost, &cause));
             self.accumulator
                 .count_repeated(range.first(range.len() - failed), &mut self.completions);
         } else {
             let first = Delivery { partition: id.index, offset };
+            self.count_letters(id.topic, range);
             self.accumulator.deliver(range, first, &mut self.completions, now);
             let topic = self.metadata[id.topic].name();
             self.completions.by_topic().count_delivered(topic.as_bytes(), range.len());
@@ -414,6 +428,7 @@ impl Producer {
         if self.metadata.end_refusal(id.topic) {
             // The grant that let this batch in may allow idempotence as well.
             self.idempotence.ask_again();
+            self.stop_diverting(id.topic);
         }
         if !self.accumulator.has_failing_partition(id.topic) {
             self.metadata.report_recovery(id.topic, &mut self.cx, now);
@@ -449,28 +464,56 @@ impl Producer {
     /// Under new numbers the broker would not recognise unconfirmed records. A sender who waits is
     /// told so, and can decide. The others go again, because a duplicate is better than a loss.
     pub(super) fn renumber(&mut self, id: PartitionId, cause: &Cause) {
-        self.fail(id, self.accumulator[id].unconfirmed(), is_awaited, Reason::Lost, cause);
+        self.fail(
+            id,
+            self.accumulator[id].unconfirmed(),
+            is_awaited,
+            &Loss::new(Reason::Lost, cause),
+        );
         self.accumulator.repeat_unconfirmed(id, &mut self.completions);
         self.idempotence.retire(self.accumulator.update(id, PartitionQueue::abandon_batch));
         self.accumulator.publish_batch(id);
     }
 
     /// Fails the records that the broker points to. If it points to none, halving finds them.
-    fn split_batch(&mut self, batch: &Batch, answer: &produce::Partition, cause: &Cause) {
+    fn split_batch(
+        &mut self,
+        batch: &Batch,
+        answer: &produce::Partition,
+        cause: &Cause,
+        now: Millis,
+    ) {
         let (id, is_bad) = (batch.partition, matching::bad_records(answer, batch.range.len()));
         if is_bad.contains(&true) {
-            self.fail(id, batch.range, |position, _| is_bad[position], Reason::Rejected, cause);
+            self.reject(
+                batch,
+                |position| is_bad[position],
+                Loss::new(Reason::Rejected, cause),
+                now,
+            );
         } else {
             self.accumulator.update(id, |partition| partition.halve(batch.range.len()));
         }
     }
 
+    /// The broker will never take the records at the positions that `is_chosen` picks.
+    fn reject(
+        &mut self,
+        batch: &Batch,
+        is_chosen: impl Fn(usize) -> bool,
+        mut loss: Loss,
+        now: Millis,
+    ) {
+        self.divert(batch.partition.topic, batch.range, &is_chosen, &mut loss, now);
+        self.fail(batch.partition, batch.range, |position, _| is_chosen(position), &loss);
+    }
+
     /// Fails the records of a topic that is no longer worth waiting for.
-    fn enforce_topic_timeout(&mut self, id: TopicId) {
+    fn enforce_topic_timeout(&mut self, id: TopicId, now: Millis) {
         let is_idle = || self.accumulator.is_idle(id);
         if let Some((reason, cause)) = self.metadata.reason_to_give_up(id, is_idle, &self.cx.config)
         {
-            self.fail_topic(id, reason, &cause);
+            self.fail_topic(id, reason, &cause, now);
         }
     }
 
@@ -480,8 +523,7 @@ impl Producer {
         id: PartitionId,
         range: RecordRange,
         is_chosen: impl Fn(usize, &Record) -> bool,
-        reason: Reason,
-        cause: &Cause,
+        loss: &Loss,
     ) -> usize {
         let mut failed = 0;
         self.completions.begin();
@@ -489,8 +531,8 @@ impl Producer {
             let is_chosen = is_chosen(position, record);
             if is_chosen {
                 failed += 1;
-                let failure = Failure { reason, maybe_written };
-                self.completions.failed(record, Some(id.index), failure, cause, &mut self.cx.wake);
+                let (completions, wake) = (&mut self.completions, &mut self.cx.wake);
+                report(record, Some(id.index), maybe_written, loss, completions, wake);
             }
             is_chosen
         });
@@ -521,7 +563,7 @@ impl Producer {
             (Some(spent), TopicQueue::Partition(id)) => self.give_up(id, spent, cause),
             (Some(spent), TopicQueue::Unassigned(topic)) => {
                 let reason = self.metadata[topic].refusal().unwrap_or(Reason::Timeout);
-                self.fail_unassigned(topic, spent, reason, cause);
+                self.fail_unassigned(topic, spent, &Loss::new(reason, cause));
             }
         }
     }
@@ -529,7 +571,7 @@ impl Producer {
     /// Another attempt at these records could duplicate them, or would not help.
     fn give_up(&mut self, id: PartitionId, range: RecordRange, cause: &Cause) {
         if self.retry_policy.is_some() {
-            self.fail(id, range, |_, _| true, RetryPolicy::reason_for(cause), cause);
+            self.fail(id, range, |_, _| true, &Loss::new(RetryPolicy::reason_for(cause), cause));
             self.scheduler.note_removal(&mut self.cx.wake);
         }
     }
@@ -537,6 +579,22 @@ impl Producer {
 
 fn decode<'a, T: Decode<'a>>(api: Api, answer: &'a Answer<Purpose>) -> Result<T, Fault> {
     wire::decode(api, answer.version, answer.body()).map_err(|_| Fault::Malformed(api))
+}
+
+fn report(
+    record: &Record,
+    partition: Option<u32>,
+    maybe_written: bool,
+    loss: &Loss,
+    completions: &mut Completions,
+    wake: &mut Wake,
+) {
+    let failure = Failure { reason: loss.reason, maybe_written };
+    if loss.is_diverted(record) {
+        completions.report_failure(record, partition, failure, loss.cause);
+    } else {
+        completions.failed(record, partition, failure, loss.cause, wake);
+    }
 }
 
 fn is_awaited(_position: usize, record: &Record) -> bool {

@@ -4,6 +4,7 @@ use ngx_kafka_store::{Backlog, BatchId, History, fail_point};
 
 use super::accumulator::{Fill, Routed};
 use super::batch::{Batch, Encoded};
+use super::divert::Loss;
 use super::encoder::Encoding;
 use super::idempotence::Numbers;
 use super::ids::{Lane, PartitionId, TopicId};
@@ -101,7 +102,9 @@ impl Producer {
             Routed::To(id) => self.schedule_if_idle(id, now),
             Routed::Nowhere(cause) => {
                 let oldest = accumulator.unassigned(topic).first(1);
-                self.fail_unassigned(topic, oldest, Reason::UnknownTopic, &cause);
+                let mut loss = Loss::new(Reason::UnknownTopic, &cause);
+                self.divert(topic, oldest, |_| true, &mut loss, now);
+                self.fail_unassigned(topic, oldest, &loss);
             }
             Routed::NotYet => return false,
         }

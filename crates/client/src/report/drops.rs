@@ -40,15 +40,22 @@ impl Default for Drops {
 }
 
 impl Drops {
-    /// Notes one drop of a topic, or any number without one. Their count comes from [`Stats`].
-    pub fn note(&mut self, reason: Reason, topic: &[u8], cause: &Cause, wake: &mut Wake) {
+    /// The topic is empty if it is not known.
+    pub fn note(
+        &mut self,
+        reason: Reason,
+        topic: &[u8],
+        count: u64,
+        cause: &Cause,
+        wake: &mut Wake,
+    ) {
         let entry = &mut self.reasons[reason as usize];
         wake.at(entry.next_line);
         // Requests can make up any number of bad names, and none of them is a topic.
         if !topic.is_empty() && !matches!(cause, Cause::BadName(_)) {
             let is_its = |it: &&mut TopicDrops| it.reason == reason && it.topic.is_of(topic);
             if let Some(drops) = self.named.iter_mut().find(is_its) {
-                drops.count += 1;
+                drops.count += count;
                 return;
             } else if self.named.len() < NAMED {
                 let topic = Excerpt::of(topic);
@@ -56,7 +63,7 @@ impl Drops {
                     reason,
                     topic,
                     first_cause: cause.clone(),
-                    count: 1,
+                    count,
                 });
             }
         }
@@ -123,6 +130,7 @@ mod tests {
             drops.note(
                 Reason::BufferFull,
                 format!("t{topic}").as_bytes(),
+                1,
                 &Cause::BufferFull,
                 &mut wake,
             );

@@ -66,6 +66,8 @@ pub struct Stats {
     pub dropped: [u64; Reason::ALL.len()],
     /// Sent again where Kafka could not be made to recognise a repeat. Each counts once.
     pub maybe_duplicated: u64,
+    /// Delivered to the topic of `dead_letter` instead of being dropped. They are among `delivered`.
+    pub dead_lettered: u64,
     /// On disk now.
     pub spooled: u64,
     /// Of every batch sent, before and after compression.

@@ -48,7 +48,7 @@ pub fn count_claimed(
     }
 }
 
-/// Counts the files of an earlier run, and records that have turned out damaged or gone.
+/// Counts the files of an earlier run, and records that have turned out damaged, gone or too old.
 pub fn count_findings(handle: &SlotHandle, producer: &mut Producer, response: &SpoolResponse) {
     let Found { records, missing } = response.surveyed;
     handle.count_recovered(records + missing);
@@ -56,6 +56,9 @@ pub fn count_findings(handle: &SlotHandle, producer: &mut Producer, response: &S
     producer.count_loss(missing, false, Reason::Corrupt, DAMAGED);
     producer.count_loss(response.corrupt, true, Reason::Corrupt, DAMAGED);
     producer.count_loss(response.vanished, true, Reason::Lost, REMOVED);
+    for (topic, &records) in &response.expired {
+        producer.count_expired(topic, records);
+    }
 }
 
 /// No run is leased, so the files' `records` are all that is spooled.

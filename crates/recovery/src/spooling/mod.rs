@@ -407,6 +407,8 @@ impl Spooler {
         }
         if self.next_pass.is_none() {
             request.lease_weight = self.replay.wanted_weight();
+            let limit = |age| request.now.saturating_sub(age) as i64;
+            request.expire_before = self.settings.max_age.map(limit);
         }
     }
 

@@ -396,5 +396,5 @@ impl Run {
 }
 
 pub fn spool(max_size: usize, after: Millis) -> SpoolSettings {
-    SpoolSettings { path: "spool".into(), path_checksum: 1, max_size, after }
+    SpoolSettings { path: "spool".into(), path_checksum: 1, max_size, after, max_age: None }
 }

@@ -2,6 +2,7 @@
 
 mod disk;
 mod exercise;
+mod expiry;
 mod formats;
 mod progress;
 

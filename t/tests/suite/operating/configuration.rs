@@ -56,6 +56,9 @@ fn a_bad_cluster_setting_names_its_place_its_value_and_what_is_allowed() {
         ("lingre 5ms", &["\"lingre\"", "\"linger\""]),
         ("spool a max_size=1k", &["\"1k\"", "1m to 1024g"]),
         ("spool a after=soon", &["\"soon\"", "a time"]),
+        ("spool a max_age=0", &["\"0\"", "1s to 365d"]),
+        ("spool max_age=1d", &["a directory first"]),
+        ("dead_letter a/b", &["\"a/b\"", "a topic name has"]),
         ("spool a 1g", &["\"1g\"", "max_size=size"]),
         ("spool max_size=1g", &["a directory first"]),
     ];

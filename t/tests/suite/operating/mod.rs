@@ -2,6 +2,7 @@
 
 mod check;
 pub mod configuration;
+mod dead_letters;
 mod environment;
 mod error_log;
 mod examples;

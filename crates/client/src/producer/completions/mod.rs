@@ -137,9 +137,14 @@ impl Completions {
         self.stats.delivered += records as u64;
     }
 
-    /// Counts and logs records that are not in the ring.
+    pub fn count_dead_lettered(&mut self, records: usize) {
+        self.stats.dead_lettered += records as u64;
+    }
+
+    /// Counts and logs records that are not in the ring. The topic is empty if it is not known.
     pub fn count_loss(
         &mut self,
+        topic: &[u8],
         records: usize,
         were_spooled: bool,
         reason: Reason,
@@ -150,8 +155,8 @@ impl Completions {
             let spooled = if were_spooled { records as u64 } else { 0 };
             self.stats.spooled = self.stats.spooled.saturating_sub(spooled);
             self.stats.dropped[reason as usize] += records as u64;
-            self.by_topic.count_failed(b"", reason, records);
-            self.drops.note(reason, b"", &Cause::Other(why.into()), wake);
+            self.by_topic.count_failed(topic, reason, records);
+            self.drops.note(reason, topic, records as u64, &Cause::Other(why.into()), wake);
         }
     }
 
@@ -191,8 +196,19 @@ impl Completions {
             // It is still on disk.
             return self.leased.remove(record.size());
         }
-        let is_told = record.has(flag::TOLD);
-        self.count_failure(record.topic(), is_told, failure.reason, cause, wake);
+        self.count_failure(record.topic(), record.has(flag::TOLD), failure.reason, cause, wake);
+        self.report_failure(record, partition, failure, cause);
+    }
+
+    /// Tells the record's sender, or the spool, and counts nothing. That is all that a record needs
+    /// whose dead letter has taken its place in the counts.
+    pub fn report_failure(
+        &mut self,
+        record: &Record,
+        partition: Option<u32>,
+        failure: Failure,
+        cause: &Cause,
+    ) {
         if record.has(flag::LEASED) {
             self.end_lease(record, LeaseEnd::Failed);
         } else if record.has(flag::AWAITED) && record.sender() != 0 {
@@ -208,7 +224,7 @@ impl Completions {
                 self.fate_of(record, partition, fate)
             {
                 shared.maybe_written |= failure.maybe_written;
-                contents.extend(is_told.then(|| Returned {
+                contents.extend(record.has(flag::TOLD).then(|| Returned {
                     key: record.key().map(Vec::from),
                     value: record.value().map(Vec::from),
                     is_marked: record.has(flag::MARKED),
@@ -268,7 +284,7 @@ impl Completions {
         } else {
             self.stats.dropped[reason as usize] += 1;
             self.by_topic.count_failed(topic, reason, 1);
-            self.drops.note(reason, topic, cause, wake);
+            self.drops.note(reason, topic, 1, cause, wake);
         }
     }
 
