@@ -196,3 +196,19 @@ fn a_constant_costs_a_request_what_its_text_does() {
     let constant = measure("$pod");
     assert!(literal > 20_000 && constant.abs_diff(literal) < literal / 100, "{constant} {literal}");
 }
+
+#[test]
+fn the_error_log_the_check_dead_letters_and_max_age_cost_a_request_nothing() {
+    let fake = FakeBroker::start();
+    let measure = |settings: &str, http: &str| {
+        let http = cluster(&fake.server.address(), &format!("linger 1h; {settings}")) + http;
+        let options = ["--collect-atstart=no", "--toggle-collect=ngx_http_process_request"];
+        let mut nginx = profiled(Setup::serving(http + "kafka_topic t;"), &options).start();
+        send_numbered(nginx.port, 0..500);
+        Profile::of(&mut nginx).instructions()
+    };
+    let without = measure("check_at_start off; spool spool;", "");
+    let with = measure("dead_letter d; spool spool max_age=1h;", "kafka_error_log e;");
+    println!("instructions: {without} without, {with} with");
+    assert!(without > 1_000_000 && with < without + without / 500, "{with} {without}");
+}

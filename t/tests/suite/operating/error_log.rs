@@ -8,7 +8,7 @@ use ngx_kafka_tests::fake_broker::FakeBroker;
 use ngx_kafka_tests::http::{Client, Load, request, send_numbered, send_raw};
 use ngx_kafka_tests::kafka::{self, Admin};
 use ngx_kafka_tests::process;
-use ngx_kafka_tests::{Nginx, Setup, free_port, lua, require_kafka, wait_for, wait_until};
+use ngx_kafka_tests::{Folder, Nginx, Setup, free_port, lua, require_kafka, wait_for, wait_until};
 use serde_json::Value;
 
 use crate::fixtures::scene::*;
@@ -171,6 +171,42 @@ fn a_burst_of_ten_thousand_of_the_longest_lines_in_one_event_loses_none() {
     nginx.wait_for_counts(&[("offered", 10_000), ("delivered", 10_000)]);
     let worker = nginx.workers()[0];
     wait_until("the memory to go", || process::status(worker, "RssShmem") < 6 * 1024);
+}
+
+/// Four threads write through the cycle's log, which is its third field, as another module's might.
+const THREADS: &str = r#"
+    #include <pthread.h>
+    extern void **ngx_cycle __attribute__((weak));
+    void ngx_log_error_core(long level, void *log, int error, const char *format, ...) __attribute__((weak));
+    static void *write_lines(void *thread) {
+        for (long line = 0; line < 500; line++)
+            ngx_log_error_core(4, ngx_cycle[2], 0, "from thread %l: %l", (long) thread, line);
+        return 0;
+    }
+    void log_from_threads(void) {
+        pthread_t threads[4];
+        for (long it = 0; it < 4; it++) pthread_create(&threads[it], 0, write_lines, (void *) it);
+        for (long it = 0; it < 4; it++) pthread_join(threads[it], 0);
+    }"#;
+
+#[test]
+fn lines_from_several_threads_at_once_are_all_shipped() {
+    require_kafka!();
+    let kafka = kafka::shared();
+    let topic = kafka.new_topic(1);
+    let http = cluster(&kafka.brokers(), "") + &format!("kafka_error_log {topic} format=raw;");
+    let location = "location / { content_by_lua_block {
+        local ffi = require('ffi')
+        ffi.cdef('void log_from_threads(void)')
+        ffi.C.log_from_threads()
+    } }";
+    let folder = Folder::new("threads");
+    let setup = lua::setup(&[], &http, location).log_level("notice");
+    let nginx = setup.under(&folder.preload(THREADS)).start();
+    assert_eq!(nginx.get("/"), 200);
+    let records = kafka.wait_for_records(&topic, 2000);
+    let lines = nginx.log_lines("from thread");
+    assert_eq!(BTreeSet::from_iter(texts(&records)), lines.iter().map(String::as_str).collect());
 }
 
 #[test]
