@@ -111,7 +111,7 @@ impl Metadata {
     pub fn reason_to_give_up(
         &self,
         id: TopicId,
-        is_idle: impl FnOnce() -> bool,
+        is_idle: impl Fn() -> bool,
         config: &Config,
     ) -> Option<(Reason, Cause)> {
         let (topic, Config { topic_timeout, max_topics, .. }) = (&self.topics[id], config);
@@ -120,7 +120,8 @@ impl Metadata {
         let state = if reason == Reason::UnknownTopic { "unknown" } else { "forbidden" };
         // A topic that the broker is creating is unknown at first.
         let may_appear = may_create(topic, config) && lasted < Outage::ROUTINE;
-        let text = if lasted >= *topic_timeout {
+        // One that is forgotten at its first refusal would never get its records out of the spool.
+        let text = if lasted >= *topic_timeout && (lasted > 0 || !is_idle()) {
             format!("the cluster has called it {state} for \"topic_timeout\", {topic_timeout}ms")
         } else if self.variable > *max_topics && !may_appear && !is_idle() {
             format!(
