@@ -25,6 +25,8 @@ const _: () = assert!(FILE_HEADER as usize + BLOCK_HEADER + TRAILER == Run::FRAM
 const NO_PARTITION: u32 = u32::MAX;
 /// A body may be somewhat larger than the largest record.
 const MAX_BODY: usize = 128 * 1024 * 1024;
+/// A note takes this much for each range of records.
+const NOTE_RANGE: usize = 8;
 /// No byte of lz4 stands for more.
 const MAX_RATIO: usize = 255;
 
@@ -192,7 +194,8 @@ impl Block {
         let is_sound = sum == checksum(id, at, &fields[..fields.len() - input.len()])
             && (body_len..=MAX_BODY.min(MAX_RATIO * body_len)).contains(&block.plain_len)
             && (block.kind == Kind::Run) == (records > 0)
-            && records as usize <= block.plain_len;
+            && records as usize <= block.plain_len
+            && (records > 0 || block.plain_len <= NOTE_RANGE * before as usize);
         is_sound.then_some(block)
     }
 

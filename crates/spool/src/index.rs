@@ -122,14 +122,18 @@ impl Index {
 
     /// `notes` are in the file's order.
     fn apply_notes(&mut self, notes: Vec<(Kind, NotedBatch)>) {
-        let mut named_later = RangeSet::new();
+        let mut sent_later = RangeSet::new();
         for (kind, note) in notes.into_iter().rev() {
-            let stands = !note.ordinals.iter().any(|range| named_later.overlaps(range));
-            named_later.extend(note.ordinals.iter().cloned());
+            let is_named =
+                |later: &RangeSet<u32>| note.ordinals.iter().any(|it| later.overlaps(it));
+            // Without numbers, what is left of a batch may have been sent again without a new note.
+            let has_ended = is_named(&sent_later)
+                || (note.history != History::MaybeWritten && is_named(&self.settled));
             if kind == Kind::Settled {
                 self.settled.extend(note.ordinals);
-            } else if stands {
-                self.batches.push(note);
+            } else {
+                sent_later.extend(note.ordinals.iter().cloned());
+                self.batches.extend((!has_ended).then_some(note));
             }
         }
         self.batches.reverse();

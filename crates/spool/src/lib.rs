@@ -95,10 +95,7 @@ impl<D: Disk> Spool<D> {
                 let written = self.write(&request.write, request.write_id, request.now);
                 self.response.is_written = self.attempt(written).is_some();
             }
-            for (id, batches) in notes {
-                let noted = self.write_notes(id, &batches);
-                self.attempt(noted);
-            }
+            self.write_all_notes(notes);
             if let Some(predecessor) = request.inspect {
                 let inspected = self.inspect(predecessor);
                 self.response.inspected = self.attempt(inspected).flatten();

@@ -57,7 +57,8 @@ pub struct SpoolResponse {
     pub is_written: bool,
     /// These are the numbers of the first records of the copies, if they were written.
     pub kept: Vec<u32>,
-    /// For each batch of `sending`, so many of its first records may go under its numbers.
+    /// For each batch of `sending`, so many of its first records may go under its numbers. It is
+    /// zero if the files say nothing of the batch.
     pub noted: Vec<usize>,
     /// What `inspect` found, unless it has to be tried again.
     pub inspected: Option<Inspection>,

@@ -17,6 +17,8 @@ const MAX_LEN: u64 = 256 * 1024 * 1024;
 
 /// A batch that is about to be sent, in the terms of its file.
 pub(super) struct Note {
+    /// This is its place in the request.
+    position: usize,
     partition: u32,
     history: History,
     ordinals: RangeSet<u32>,
@@ -45,23 +47,43 @@ impl<D: Disk> Spool<D> {
     /// Returns each file's notes. A batch is cut to the records that are in its first one's file, so
     /// that one write notes all of it.
     pub(super) fn plan_notes(&mut self, batches: &[Sending]) -> BTreeMap<u128, Vec<Note>> {
-        let is_due = |segment: &Segment| !segment.unnoted.is_empty() || segment.records == 0;
-        let due = self.segments.iter().filter(|(_, segment)| is_due(segment));
+        self.response.noted = vec![0; batches.len()];
+        let due = self.segments.iter().filter(|(_, segment)| segment.has_news());
         let mut notes: BTreeMap<_, Vec<_>> = due.map(|(&id, _)| (id, Vec::new())).collect();
-        for &Sending { partition, history, ref records } in batches {
+        for (position, &Sending { partition, history, ref records }) in batches.iter().enumerate() {
             let places: Vec<_> = records.iter().map_while(|it| self.leases.locate(it)).collect();
             let first = places.chunk_by(|a, b| a.0 == b.0).next().unwrap_or_default();
-            self.response.noted.push(first.iter().map(|(_, ordinals)| ordinals.len()).sum());
             if let Some((id, _)) = first.first().filter(|(id, _)| self.segments.contains_key(id)) {
                 let ordinals = first.iter().flat_map(|(_, ordinals)| ranges_of(ordinals)).collect();
-                notes.entry(*id).or_default().push(Note { partition, history, ordinals });
+                notes.entry(*id).or_default().push(Note { position, partition, history, ordinals });
             }
         }
         notes
     }
 
+    /// A broker may remember only a lane's last batch. So no batch is noted before the one in front of
+    /// it is noted as settled, which may be in a later file.
+    pub(super) fn write_all_notes(&mut self, notes: BTreeMap<u128, Vec<Note>>) {
+        let has_settled = |id: &&u128| self.segments.get(id).is_some_and(Segment::has_news);
+        for id in notes.keys().skip(1).filter(has_settled).copied().collect::<Vec<_>>() {
+            let result = self.write_notes(id, &[]);
+            self.attempt(result);
+        }
+        for (position, (id, batches)) in notes.into_iter().enumerate() {
+            if position > 0 && batches.is_empty() {
+                continue;
+            }
+            let result = self.write_notes(id, &batches);
+            if self.attempt(result).is_some() {
+                for note in batches {
+                    self.response.noted[note.position] = note.ordinals.iter().map(Range::len).sum();
+                }
+            }
+        }
+    }
+
     /// Notes the file's settled records and then `batches`, or removes it if nothing in it waits.
-    pub(super) fn write_notes(&mut self, id: u128, batches: &[Note]) -> io::Result<()> {
+    fn write_notes(&mut self, id: u128, batches: &[Note]) -> io::Result<()> {
         let Some(file) = self.open_segment(id)? else { return Ok(()) };
         let Some(segment) = self.segments.get_mut(&id) else { return Ok(()) };
         if segment.records == 0 {
@@ -78,6 +100,10 @@ impl<D: Disk> Spool<D> {
 }
 
 impl Segment {
+    fn has_news(&self) -> bool {
+        !self.unnoted.is_empty() || self.records == 0
+    }
+
     fn note(&mut self, file: &impl File, id: u128, batches: &[Note]) -> io::Result<()> {
         if self.is_version_1 {
             // Version 2 includes the runs of version 1, so only the header has to change.
@@ -88,7 +114,7 @@ impl Segment {
         if !self.unnoted.is_empty() {
             notes.add_note(Kind::Settled, None, History::Unsent, self.unnoted.iter());
         }
-        for Note { partition, history, ordinals } in batches {
+        for Note { partition, history, ordinals, .. } in batches {
             notes.add_note(Kind::Sending, Some(*partition), *history, ordinals.iter());
         }
         self.append(file, notes)?;

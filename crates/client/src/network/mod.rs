@@ -352,7 +352,9 @@ impl<T> Network<T> {
         let node = self.nodes.get_mut(&id)?;
         let mut connection = node.connection.take()?;
         self.actions.extend(connection.take_login_action());
-        self.interruptions += u64::from(node.is_broker && connection.versions().is_some());
+        // A seed that was the only link to the cluster may have given a producer id.
+        let was_needed = node.is_broker || !self.nodes.values().any(Node::is_ready);
+        self.interruptions += u64::from(was_needed && connection.versions().is_some());
         self.actions.push_back(Action::Close(connection.id));
         Some(connection)
     }

@@ -472,9 +472,9 @@ impl Producer {
     }
 
     /// The oldest batch that was polled may go, with at most that many records. With zero it goes
-    /// whole, although the spool does not know.
+    /// whole, although the spool does not know, and so counts as maybe duplicated.
     pub fn finish_noting(&mut self, records: usize, now: Millis) {
-        if let Some(id) = self.accumulator.finish_noting(records) {
+        if let Some(id) = self.accumulator.finish_noting(records, &mut self.completions) {
             self.schedule(id, now);
             self.cx.wake.at_once();
         }

@@ -56,6 +56,7 @@ impl Producer {
         if self.accumulator[id].is_failing() && self.metadata[id.topic].has_lost(id.index) {
             self.vacate(id);
         } else if id.lane.is_repeat() && !self.accumulator[id].is_sealed() {
+            // Records are left in it only if its batch was not delivered.
             self.renumber(id, &Cause::Other("its batch could not be repeated as it was".into()));
             self.accumulator.vacate(id, &mut self.cx.wake);
         }

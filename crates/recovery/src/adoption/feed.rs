@@ -28,12 +28,21 @@ fn feed_batches(
     now: Millis,
 ) -> Admission {
     let mut result = Admission::Stalled;
+    let mut is_full = false;
     ring.offer_batches(RECORDS_PER_EVENT, |batch| {
-        if only_flowing && producer.flow(&batch.first(), Some(batch.partition), now) != Flow::Open {
+        if is_full
+            || (only_flowing
+                && producer.flow(&batch.first(), Some(batch.partition), now) != Flow::Open)
+        {
             return BatchChoice::Skip;
         }
         let admission = match producer.may_take_batch(batch.size) {
-            true => producer.import_batch(&batch.read(), None, now),
+            true => {
+                let admission = producer.import_batch(&batch.read(), None, now);
+                // It has been copied in vain, as the next would be.
+                is_full = admission == BatchAdmission::NoRoom;
+                admission
+            }
             false => BatchAdmission::NoRoom,
         };
         let (choice, admission) = match admission {

@@ -42,7 +42,7 @@ pub fn count_claimed(
         response.remarks.push(format!("{text}: {why}"));
     }
     handle.publish(producer);
-    fail_point::reach("transfer");
+    fail_point::reach("claimed");
     if let Some(orphan) = orphan {
         orphan.release_spool();
     }

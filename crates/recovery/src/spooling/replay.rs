@@ -89,9 +89,6 @@ impl Replay {
 
     /// Tells the spool what has become of records, and which are to be sent next. Returns how many
     /// of them were delivered.
-    ///
-    /// A broker may remember only a lane's last batch. So a batch is never noted before the one in
-    /// front of it is noted as settled.
     pub fn report(&mut self, request: &mut SpoolRequest, producer: &mut Producer) -> usize {
         self.collect(producer);
         request.settled = std::mem::take(&mut self.settled);

@@ -25,6 +25,8 @@ pub enum Doubt {
     ReplacedTopic,
     /// A batch cannot be repeated as it was, for its size.
     SmallerLimit,
+    /// A broker has rejected one of a batch's records, so the rest go as another batch.
+    RejectedRecord,
     FullDisk,
     /// A worker has gone during a write, and another master has been at the files.
     ForeignTakeover,
@@ -59,6 +61,8 @@ pub struct Sent {
     master: usize,
     pub time: Millis,
     is_refused: bool,
+    /// A broker may refuse this very record for good.
+    is_unacceptable: bool,
     is_awaited: bool,
     has_been_synced: bool,
     loss: Loss,
@@ -84,6 +88,7 @@ impl Sent {
             master: worker.master,
             time,
             is_refused: false,
+            is_unacceptable: false,
             is_awaited,
             has_been_synced: false,
             loss: if is_awaited { Loss::Silent } else { Loss::Forbidden },
@@ -110,8 +115,16 @@ impl Audit {
         self.interrupted_offers += u64::from(reason.is_none());
     }
 
+    pub fn note_unacceptable(&mut self, number: u64) {
+        self.sent[number as usize].is_unacceptable = true;
+    }
+
     pub fn note_outcome(&mut self, number: u64, failure: Option<Failure>) {
-        assert!(failure.is_none_or(|it| it.maybe_written), "record {number}: {failure:?}");
+        let may_fail = self.sent[number as usize].is_unacceptable;
+        assert!(
+            may_fail || failure.is_none_or(|it| it.maybe_written),
+            "record {number}: {failure:?}"
+        );
         if failure.is_none() {
             self.sent[number as usize].loss = Loss::Forbidden;
         }
@@ -197,7 +210,7 @@ impl Audit {
         for (number, (sent, &copies)) in self.sent.iter().zip(copies).enumerate() {
             if sent.is_refused {
                 assert_eq!(copies, 0, "record {number} was refused, and has arrived");
-            } else if copies == 0 && sent.loss != Loss::Silent {
+            } else if copies == 0 && sent.loss != Loss::Silent && !sent.is_unacceptable {
                 let was_renamed = self.renamed.contains(&sent.master) && !sent.has_been_synced;
                 assert!(
                     sent.loss == Loss::Reported || was_renamed,
@@ -252,7 +265,11 @@ impl Audit {
             "{refused} records were refused, and {counted} counted"
         );
         // No file is removed or damaged here, except that a write can be cut short.
-        assert_eq!(self.dropped(Reason::Lost), 0, "records are counted as lost");
+        // Only a record that has failed in its worker's last event is dropped without its reason.
+        let may_fail = self.sent.iter().filter(|it| it.is_unacceptable || it.is_awaited).count();
+        let unexplained =
+            if self.has_broken_off_work && !self.doubts.is_empty() { may_fail } else { 0 };
+        assert!(self.dropped(Reason::Lost) <= unexplained as u64, "records are counted as lost");
         let has_torn_write = self.doubts.contains(&Doubt::PowerLoss)
             || (self.kills.contains("disk write") && self.masters > 1);
         assert!(has_torn_write || self.dropped(Reason::Corrupt) == 0, "records count as corrupt");

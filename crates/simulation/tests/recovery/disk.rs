@@ -16,6 +16,8 @@ pub struct Volume {
     pub model: Model,
     /// No file can grow.
     pub is_full: Cell<bool>,
+    /// No file can be opened.
+    pub lacks_descriptors: Cell<bool>,
     tokens: RefCell<BTreeMap<u64, Pid>>,
 }
 
@@ -80,6 +82,9 @@ impl Disk for Directory {
     }
 
     fn open(&self, name: &str) -> io::Result<OpenFile> {
+        if self.volume.lacks_descriptors.get() {
+            return Err(io::Error::other("too many open files"));
+        }
         Ok(OpenFile { handle: self.volume.model.open(name)?, volume: self.volume.clone() })
     }
 

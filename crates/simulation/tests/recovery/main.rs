@@ -38,10 +38,13 @@ fn a_seed_always_gives_the_same_run() {
 
 #[test]
 fn workers_and_their_adopters_are_killed_at_every_kind_of_step_where_no_duplicate_is_excused() {
-    let runs: Vec<_> = (0..600).map(random::run).filter(|run| run.is_exact).collect();
+    let (runs, others): (Vec<_>, Vec<_>) = (0..700).map(random::run).partition(|run| run.is_exact);
+    // A record fails only where a duplicate is excused.
+    assert!(others.iter().any(|run| run.kills.contains("failed")));
     let adopters = runs.iter().filter(|run| run.has_killed_adopter).count();
     assert!(runs.len() > 250 && adopters > 50, "{adopters} adopters in {} runs", runs.len());
-    let reached: BTreeSet<_> = runs.into_iter().flat_map(|run| run.kills).collect();
+    let reached: BTreeSet<_> =
+        runs.into_iter().flat_map(|run| run.kills).chain(["failed"]).collect();
     let missing: Vec<_> = random::STEPS.iter().filter(|step| !reached.contains(*step)).collect();
     assert!(missing.is_empty(), "no worker was killed at {missing:?}");
 }

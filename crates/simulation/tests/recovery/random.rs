@@ -22,8 +22,8 @@ const DAY: Millis = 24 * 3_600_000;
 /// A spool of this size has room for all that a run sends.
 pub const ROOMY: usize = 2 * 1024 * 1024;
 
-/// Where a worker can be killed in the middle of its work. It can panic at the first seven.
-pub const STEPS: [&str; 22] = [
+/// Where a worker can be killed in the middle of its work. It can panic at the first eight.
+pub const STEPS: [&str; 24] = [
     "commit",
     "dispatch",
     "answer",
@@ -31,9 +31,11 @@ pub const STEPS: [&str; 22] = [
     "export",
     "import",
     "transfer",
+    "claimed",
     "published",
     "tagged",
     "settled",
+    "failed",
     "free",
     "leased",
     "taken",
@@ -74,6 +76,8 @@ struct Run {
     is_kafka_forgetful: bool,
     /// So many of sixteen records are awaited.
     awaited: u8,
+    /// So many of 64 are ones that brokers reject.
+    poison: u8,
     buffer: usize,
     /// These are the spool's files as they were at some time.
     backup: Vec<(String, Vec<u8>)>,
@@ -164,8 +168,11 @@ impl Run {
             world.record_age = DAY + 1;
             world.audit.doubts.insert(Doubt::ForgottenProducer);
         }
+        let poison = pick(&mut rng, &[0, 0, 0, 0, 0, 0, 0, 4]);
+        world.audit.doubts.extend((poison > 0).then_some(Doubt::RejectedRecord));
         Self {
             is_kafka_forgetful,
+            poison,
             awaited: pick(&mut rng, &[0, 0, 2]),
             buffer: pick(&mut rng, &BUFFERS),
             backup: Vec::new(),
@@ -210,6 +217,7 @@ impl Run {
                 key: self.rng.bool().then_some(&key),
                 len: pick(&mut self.rng, &[1, 40, 400]),
                 is_awaited: self.rng.u8(..16) < self.awaited,
+                is_poison: self.rng.u8(..64) < self.poison,
             };
             self.world.offer(id, draft);
         }
@@ -273,6 +281,7 @@ impl Run {
             }
         };
         audit.doubts.insert(doubt);
+        self.world.tell(format_args!("that is {doubt:?}"));
     }
 
     /// Its records have all arrived long ago. What matters is that its numbers harm no others.
@@ -350,6 +359,7 @@ impl Run {
                 Some("import"),
                 Some("taken"),
                 Some("transfer"),
+                Some("claimed"),
                 Some("disk rename"),
             ],
         );
@@ -362,7 +372,7 @@ impl Run {
         let step = STEPS.get(index).copied();
         let is_frequent = matches!(step, None | Some("publish" | "field" | "free"));
         let passes = self.rng.u32(..if is_frequent { 60 } else { 3 });
-        let is_panic = index < 7 && self.rng.u8(..8) == 0;
+        let is_panic = index < 8 && self.rng.u8(..8) == 0;
         Trap { step, passes, is_panic }
     }
 

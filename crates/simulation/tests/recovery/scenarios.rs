@@ -2,14 +2,16 @@
 
 use ngx_kafka_client::{Config, Millis};
 use ngx_kafka_recovery::{Role, Settings};
+use ngx_kafka_simulation::BROKERS;
 use ngx_kafka_testkit::seeded;
 
 use crate::audit::AT_REST;
+use crate::kernel::{self, Trap};
 use crate::random::{ROOMY, spool};
 use crate::world::{Draft, World};
 
 const HOUR: Millis = 3_600_000;
-const DRAFT: Draft = Draft { topic: "t", key: None, len: 40, is_awaited: false };
+const DRAFT: Draft = Draft { topic: "t", key: None, len: 40, is_awaited: false, is_poison: false };
 
 fn settings(drain_timeout: Millis) -> Settings {
     Settings {
@@ -130,4 +132,71 @@ fn batches_that_were_copied_to_disk_make_way_for_an_orphans_records() {
     world.run_until("nginx exits", |world| world.masters.is_empty());
     world.cluster.rules.produce_latency = 0;
     assert_eq!(restart(&mut world)[81..], [1]);
+}
+
+/// The broker takes the second record, alone and under the first's numbers, for a repeat of that.
+#[test]
+fn a_kill_after_an_acknowledgement_that_may_be_for_other_records_loses_nothing() {
+    let (mut world, id) = start(10_000);
+    world.cluster.brokers[0].is_frozen = true;
+    for len in [1000, 400] {
+        world.offer(id, Draft { len, ..DRAFT });
+    }
+    world.run_for(500);
+    world.network.kill_broker(0, &mut world.cluster, world.now);
+    world.cluster.revive(0);
+    world.cluster.rules.max_batch = 1300;
+    world.cluster.rules.produce_latency = 900;
+    world.run_until("the first is written", |world| world.audit.copies(&world.cluster)[1] == 1);
+    world.cluster.rules.max_batch = 800;
+    world.network.break_sockets(0, world.now);
+    kernel::set_trap(Some(Trap { step: Some("delivered"), passes: 0, is_panic: false }));
+    world.run_for(60_000);
+    assert!(world.audit.kills.contains("delivered"));
+    assert_eq!(world.audit.copies(&world.cluster), [1; 3]);
+}
+
+#[test]
+fn a_replay_that_cannot_write_its_notes_counts_what_it_may_duplicate() {
+    let mut world = World::new(Config { max_request_size: 2500, ..Config::default() }, seeded());
+    world.cluster.create_topic("t", 1);
+    world.cluster.topic("t").is_forbidden = true;
+    let spool = Some(spool(ROOMY, 0));
+    world.start_master(Settings { spool, buffer: 256 * 1024, ..settings(0) }, 1);
+    let id = world.workers[0].id;
+    (0..300).for_each(|_| world.offer(id, DRAFT));
+    world.run_until("all are on disk", |world| world.masters[0].totals().stats.spooled == 300);
+    world.cluster.rules.produce_latency = 500;
+    world.cluster.topic("t").is_forbidden = false;
+    let arrived = |world: &World| world.audit.copies(&world.cluster).iter().sum::<u32>();
+    world.run_until("the replay begins", |world| arrived(world) > 0);
+    world.volume.lacks_descriptors.set(true);
+    world.run_until("it goes on", |world| arrived(world) >= 200);
+    world.kill(id, AT_REST);
+    world.volume.lacks_descriptors.set(false);
+    world.run_for(60_000);
+    let counted = world.masters[0].totals().stats.maybe_duplicated;
+    assert!(world.audit.copies(&world.cluster).iter().all(|&copies| copies > 0));
+    assert!((301..=300 + counted).contains(&arrived(&world).into()), "{counted} are counted");
+}
+
+#[test]
+fn a_batch_that_a_full_spool_has_no_room_for_is_not_copied_again_and_again() {
+    let mut world = World::new(Config::default(), seeded());
+    world.cluster.create_topic("t", 1);
+    let spool = Some(spool(256 * 1024, 0));
+    world.start_master(Settings { spool, buffer: 1024 * 1024, ..settings(0) }, 1);
+    let id = world.workers[0].id;
+    world.offer(id, DRAFT);
+    world.run_for(1000);
+    world.cluster.brokers[0].is_frozen = true;
+    (0..1500).for_each(|_| world.offer(id, Draft { len: 400, ..DRAFT }));
+    world.run_for(300);
+    (0..BROKERS).for_each(|it| world.network.kill_broker(it, &mut world.cluster, world.now));
+    kernel::set_trap(Some(Trap { step: Some("copy"), passes: 1, is_panic: false }));
+    for _ in 0..1000 {
+        world.offer(id, DRAFT);
+        world.run_for(10);
+        assert!(world.audit.kills.is_empty(), "it is copied a second time");
+    }
 }

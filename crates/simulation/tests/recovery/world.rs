@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use ngx_kafka_client::*;
 use ngx_kafka_recovery::{Field, Settings, Slot, Stage};
-use ngx_kafka_simulation::{Cluster, Network};
+use ngx_kafka_simulation::{Cluster, Network, POISON};
 use ngx_kafka_spool::Disk;
 use ngx_kafka_store::Plain;
 use ngx_kafka_testkit::{Rng, setting};
@@ -52,6 +52,8 @@ pub struct Draft<'a> {
     pub key: Option<&'a [u8]>,
     pub len: usize,
     pub is_awaited: bool,
+    /// Brokers reject it.
+    pub is_poison: bool,
 }
 
 impl World {
@@ -153,6 +155,10 @@ impl World {
         // How well a batch compresses differs from one to the next.
         let is_random = (number / 50).is_multiple_of(3);
         value.extend((0..draft.len).map(|_| if is_random { self.rng.u8(b'a'..) } else { b'.' }));
+        if draft.is_poison {
+            value[size_of_val(&number)] = POISON;
+            self.audit.note_unacceptable(number);
+        }
         let content = Plain { key: draft.key, value: Some(&value), headers: &[] };
         let offer = Offer {
             topic: Topic::Given(draft.topic.as_bytes()),

@@ -55,6 +55,8 @@ pub(super) type EntryIndex = u32;
 
 pub(crate) struct BatchTable {
     memory: Memory,
+    /// Its owner has used no entry above this. Any that an earlier owner left there are overwritten.
+    highest: EntryIndex,
     free: Vec<EntryIndex>,
 }
 
@@ -64,7 +66,7 @@ impl BatchTable {
     pub const MAX_SIZE: usize = Self::MAX_ENTRIES * ENTRY;
 
     pub fn new(memory: Memory) -> Self {
-        Self { memory, free: Vec::new() }
+        Self { memory, highest: 0, free: Vec::new() }
     }
 
     /// A batch has at least one record.
@@ -75,9 +77,10 @@ impl BatchTable {
     /// Returns a free entry, unless the table is full.
     pub fn allocate(&mut self) -> Option<EntryIndex> {
         self.free.pop().or_else(|| {
-            let index = Some(self.word(HIGHEST) + 1).filter(|&index| index < self.capacity())?;
+            let index = Some(self.highest + 1).filter(|&index| index < self.capacity())?;
             self.set_state(index, FREE);
             self.memory.publish(HIGHEST, index);
+            self.highest = index;
             Some(index)
         })
     }
@@ -90,6 +93,7 @@ impl BatchTable {
     pub fn clear(&mut self) {
         self.memory.publish(HIGHEST, 0);
         compiler_fence(Ordering::SeqCst);
+        self.highest = 0;
         self.free.clear();
     }
 

@@ -155,6 +155,11 @@ impl Ring {
         self.capacity() - self.reserve
     }
 
+    /// The bytes that records take, with the settled ones that are trapped among them.
+    pub fn used(&self) -> usize {
+        self.extents.used()
+    }
+
     /// The largest [`Record::size`] that an empty ring takes.
     pub fn largest_record(&self) -> usize {
         self.capacity() / MARKER * MARKER - FIRST_ENTRY - MARKER

@@ -25,6 +25,8 @@ pub struct OrphanRing {
     /// These are settled or forgotten once they have been [counted](Self::uncounted).
     awaited: Vec<u32>,
     maybe_written: Vec<(EntryIndex, usize)>,
+    /// So many were to go again under new numbers, and their worker may have died before it said so.
+    repeated: usize,
     taken: Vec<u32>,
     live: Backlog,
     /// Some of it could not be read.
@@ -106,6 +108,7 @@ impl OrphanRing {
             in_write: Vec::new(),
             awaited: Vec::new(),
             maybe_written: Vec::new(),
+            repeated: 0,
             taken: Vec::new(),
             live: Backlog::default(),
             is_damaged,
@@ -132,6 +135,7 @@ impl OrphanRing {
                 ring.settle(at);
                 continue;
             }
+            ring.repeated += usize::from(ring.record(at).has(flag::REPEATED));
             if is_marked {
                 ring.memory.publish(at as usize + field::LINK, 0);
             }
@@ -172,12 +176,13 @@ impl OrphanRing {
     }
 
     pub fn uncounted(&self) -> Uncounted {
-        let maybe_written = self.maybe_written.iter().map(|(_, records)| records).sum();
-        Uncounted { awaited: self.awaited.len(), maybe_written }
+        let in_batches: usize = self.maybe_written.iter().map(|(_, records)| records).sum();
+        Uncounted { awaited: self.awaited.len(), maybe_written: in_batches + self.repeated }
     }
 
     /// The caller has published its count of the [`uncounted`](Self::uncounted) records.
     pub fn note_counted(&mut self) {
+        self.repeated = 0;
         for at in std::mem::take(&mut self.awaited) {
             self.mark_settled(at);
         }

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use ngx_kafka_store::{Backlog, Destination, History, Record, Run, flag};
+use ngx_kafka_store::{Backlog, Destination, History, Record, Run, fail_point, flag};
 
 use super::Accumulator;
 use crate::Millis;
@@ -76,6 +76,7 @@ impl Accumulator {
             serials.push((record.serial(), position));
         }
         serials.sort_unstable();
+        fail_point::reach("copy");
         (run.records > 0).then_some(Copy(run, Copied { partition: id, range, serials }))
     }
 

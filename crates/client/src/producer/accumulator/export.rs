@@ -140,10 +140,13 @@ impl Accumulator {
             let room = if is_behind { limits.room_for_stalled } else { limits.room };
             if let TopicQueue::Partition(id) = queue
                 && (limits.scope == ExportScope::All || self[id].phase() != Phase::InFlight)
+                && (self[id].copy_size() == 0 || selection.has_room(self[id].copy_size(), room))
                 && let Some(copy) = self.copy(id, completions, now)
-                && selection.reserve(copy.size(), room)
             {
-                selection.runs.push(self.lend_copy(copy, idempotence));
+                match selection.reserve(copy.size(), room) {
+                    true => selection.runs.push(self.lend_copy(copy, idempotence)),
+                    false => self.update(id, |lane| lane.note_copy_size(copy.size())),
+                }
             }
             if queue.partition().is_none_or(|id| id.lane == Lane::LIVE) {
                 let pinned_below = self.topics[queue.topic()].pinned_below(queue);

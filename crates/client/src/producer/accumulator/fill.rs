@@ -5,6 +5,8 @@
 
 /// A batch is planned to take this much of its room, since the next records may compress worse.
 const MARGIN: f32 = 0.9;
+/// A batch is encoded in about as many parts, and a wrong guess is halved at most four times.
+const MAX: f32 = 16.0;
 
 /// This many bytes in the ring are expected to take one in a request.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -32,7 +34,7 @@ impl Fill {
 
     /// It sinks at once, and at most doubles.
     pub fn observe(&mut self, seen: Self) {
-        self.0 = (seen.0 * MARGIN).clamp(1.0, 2.0 * self.0);
+        self.0 = (seen.0 * MARGIN).clamp(1.0, MAX.min(2.0 * self.0));
     }
 
     /// A request has turned out too large.
@@ -53,6 +55,8 @@ mod tests {
             fill.ring_bytes(1000).next_multiple_of(10)
         });
         assert_eq!(planned, [2000, 4000, 4500, 4500, 1800, 1000]);
+        (0..20).for_each(|_| fill.observe(Fill::new(1_000_000, 1000)));
+        assert_eq!(fill.ring_bytes(1000), 16_000);
     }
 
     #[test]

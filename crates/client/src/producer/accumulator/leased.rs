@@ -58,10 +58,17 @@ impl Accumulator {
     }
 
     /// The oldest batch that was polled may go, with at most that many records. Returns its lane.
-    pub fn finish_noting(&mut self, records: usize) -> Option<PartitionId> {
+    pub fn finish_noting(
+        &mut self,
+        records: usize,
+        completions: &mut Completions,
+    ) -> Option<PartitionId> {
         self.noting.asked = self.noting.asked.checked_sub(1)?;
         let id = self.noting.lanes.pop_front()?;
         self.update(id, |lane| lane.finish_noting(records));
+        if let Some((range, _)) = self[id].outstanding().filter(|_| records == 0) {
+            self.count_repeated(range, completions);
+        }
         Some(id)
     }
 

@@ -24,7 +24,8 @@ impl Accumulator {
     /// Whether it is worth offering a batch that takes about this much in the ring.
     pub fn may_take_batch(&self, size: Backlog) -> bool {
         let live = self.ring.live();
-        let has_room = live.records == 0 || live.bytes + size.bytes <= self.ring.capacity() / 8 * 7;
+        let limit = self.ring.usable().min(self.ring.capacity() / 8 * 7);
+        let has_room = live.records == 0 || self.ring.used() + size.bytes <= limit;
         self.is_too_large_to_repeat(size) || (has_room && self.repeats < MAX_REPEATS)
     }
 
@@ -73,7 +74,8 @@ impl Accumulator {
         Ok((id, self.ring.backlog(queue)))
     }
 
-    /// No batch of several records is made larger than half of its ring, so this one is from another.
+    /// No batch of several records is made larger than half of its ring. One from a larger ring is
+    /// taken too, if it leaves the quarter that may be kept free for moving records.
     fn is_too_large_to_repeat(&self, size: Backlog) -> bool {
         size.records > 1 && size.bytes > self.ring.capacity() / 4 * 3
     }

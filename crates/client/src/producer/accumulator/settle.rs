@@ -1,7 +1,7 @@
 //! The ways out for records: delivered, failed or withdrawn. Each says whether a record may have
 //! been written.
 
-use ngx_kafka_store::{Record, flag};
+use ngx_kafka_store::{Record, fail_point, flag};
 
 use super::Accumulator;
 use crate::producer::batch::{Batch, RecordRange};
@@ -56,10 +56,11 @@ impl Accumulator {
         });
         let is_changed = self.backlog(id).records < before;
         let ended = self.update(id, |partition| {
-            let ended = is_changed.then(|| partition.break_seal()).flatten();
+            let ended = is_changed.then(|| partition.break_batch()).flatten();
             partition.remove_unconfirmed(removed).or(ended)
         });
         self.publish_batch(id);
+        fail_point::reach("failed");
         ended
     }
 

@@ -99,6 +99,8 @@ pub(crate) struct PartitionQueue {
     unconfirmed: Option<Box<UnconfirmedBatch>>,
     /// The last batch had so many records, and went with this.
     last_batch: (usize, History),
+    /// A copy of it would take this much of the spool, which had no room. It is zero until one is tried.
+    copy_size: usize,
     is_sealed: bool,
     /// The records that are in flight, unconfirmed or sealed have lower serials.
     sent_below: u64,
@@ -123,6 +125,7 @@ impl PartitionQueue {
             sequence: None,
             unconfirmed: None,
             last_batch: (0, History::Unsent),
+            copy_size: 0,
             is_sealed: false,
             sent_below: 0,
             attempts: Attempts::default(),
@@ -209,6 +212,14 @@ impl PartitionQueue {
         Some((RecordRange::new(self.queue, records, self.sent_below), history))
     }
 
+    pub fn copy_size(&self) -> usize {
+        self.copy_size
+    }
+
+    pub fn note_copy_size(&mut self, size: usize) {
+        self.copy_size = size;
+    }
+
     /// Returns the records that an earlier attempt may have written, which are often none.
     pub fn unconfirmed(&self) -> RecordRange {
         let records = self.unconfirmed.as_ref().map_or(0, |it| it.covered());
@@ -292,6 +303,7 @@ impl PartitionQueue {
     pub fn send(&mut self, range: RecordRange, history: History) {
         self.phase = Phase::InFlight;
         self.last_batch = (range.len(), history);
+        self.copy_size = 0;
         let earlier = if self.unconfirmed.is_some() { self.sent_below } else { 0 };
         self.sent_below = range.below().max(earlier);
     }
@@ -330,13 +342,16 @@ impl PartitionQueue {
         self.unconfirmed.get_or_insert_default().add_attempt(self.last_batch.0, sequence);
     }
 
-    /// The sealed batch will not be sent as it is. Returns the count, which ends with that.
-    pub fn break_seal(&mut self) -> Option<SequenceState> {
+    /// Some of its records have failed, so the last batch will not be sent as it was. If that was
+    /// sealed, its count ends, and is returned.
+    pub fn break_batch(&mut self) -> Option<SequenceState> {
+        self.withdraw_numbers();
         mem::take(&mut self.is_sealed).then(|| self.end_sequence())?
     }
 
     /// Its outstanding batch is left to someone else. Returns the count, which ends with that.
     pub fn abandon_batch(&mut self) -> Option<SequenceState> {
+        self.withdraw_numbers();
         self.is_sealed = false;
         self.unconfirmed = None;
         self.end_sequence()
@@ -418,7 +433,10 @@ impl PartitionQueue {
         self.max_records = self.max_records.saturating_mul(2);
         self.attempts.reset();
         match self.unconfirmed.take() {
-            Some(earlier) if is_numbered && earlier.is_ambiguous(records) => Proof::Ambiguous,
+            Some(earlier) if is_numbered && earlier.is_ambiguous(records) => {
+                self.withdraw_numbers();
+                Proof::Ambiguous
+            }
             Some(earlier) if is_numbered && earlier.covered() > records => Proof::WrittenInstead,
             Some(mut earlier) if earlier.covered() > records => {
                 earlier.remove(records);
@@ -439,7 +457,11 @@ impl PartitionQueue {
 
     /// Lets the unconfirmed records go again like any others. Returns whether there were some.
     pub fn forget_unconfirmed(&mut self) -> bool {
-        self.unconfirmed.take().is_some()
+        let had_some = self.unconfirmed.take().is_some();
+        if had_some && !self.is_sealed {
+            self.withdraw_numbers();
+        }
+        had_some
     }
 
     /// The next attempt has no numbers, so no later one can be recognised either.
@@ -455,6 +477,13 @@ impl PartitionQueue {
     /// The unconfirmed batch cannot go as it is.
     pub fn allow_reshaping(&mut self) {
         self.unconfirmed.iter_mut().for_each(|it| it.allow_reshaping());
+    }
+
+    /// The last batch's numbers may stand for other records than those that are now in front. The lane
+    /// is still in flight while an answer is handled, and must not publish them again.
+    fn withdraw_numbers(&mut self) {
+        self.last_batch.1 = self.last_batch.1.without_numbers();
+        self.copy_size = 0;
     }
 
     #[inline]
