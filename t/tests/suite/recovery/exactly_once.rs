@@ -1,12 +1,15 @@
 //! Batches that Kafka has written and not acknowledged, through each way in which a worker can go.
 
 use std::fs;
+use std::path::PathBuf;
 
 use ngx_kafka_tests::http::{Client, send_numbered};
 use ngx_kafka_tests::kafka::{CLUSTER_ID, Kafka};
 use ngx_kafka_tests::process::{SIGQUIT, SIGTERM};
 use ngx_kafka_tests::proxy::Rules;
-use ngx_kafka_tests::{Nginx, Setup, project_root, require_kafka, wait_until};
+use ngx_kafka_tests::{
+    Folder, Nginx, Setup, module_under_test, project_root, require_kafka, wait_until,
+};
 
 use crate::fixtures::pass::begin;
 use crate::fixtures::scene::*;
@@ -290,4 +293,39 @@ fn a_file_of_format_1_is_replayed_beside_new_ones_through_an_upgrade() {
     assert_exactly_once(&door.drain(&nginx), 100);
     assert_eq!(["access-log", "events"].map(|topic| door.kafka.count_records(topic)), [2, 1]);
     assert_eq!(nginx.log_lines("spool \""), [""; 0]);
+}
+
+/// Both binaries spool into one directory for a while, each in its own format.
+#[test]
+#[ignore = "needs OLD_MODULE, a build of release 0.1"]
+fn an_upgrade_from_a_binary_that_writes_format_1_loses_nothing() {
+    let mut door = Door::new(3);
+    let modules = Folder::new("modules");
+    let install = |module: PathBuf| {
+        let draft = modules.write("draft", fs::read(module).unwrap());
+        fs::rename(draft, modules.path().join("ngx_kafka_module.so")).unwrap();
+    };
+    install(std::env::var_os("OLD_MODULE").expect("OLD_MODULE").into());
+    let setup = door.setup("spool spool after=100ms; drain_timeout 100ms;").upgradable();
+    let mut nginx = setup.module(modules.path().join("ngx_kafka_module.so")).workers(2).start();
+    send_numbered(nginx.port, 0..5000);
+    nginx.wait_for_counts(&[("spooled", 5000)]);
+
+    install(module_under_test().unwrap());
+    let new_binary = nginx.start_new_binary();
+    let mut sent = 5000;
+    wait_until("files of both formats", || {
+        send_numbered(nginx.port, sent..sent + 10);
+        sent += 10;
+        let has = |version| {
+            let mut all = files(&nginx).into_iter().filter_map(|it| fs::read(it).ok());
+            all.any(|bytes| bytes.get(8) == Some(&version))
+        };
+        has(1) && has(2)
+    });
+    nginx.stop();
+    door.open();
+    wait_until("the spool to empty", || files(&nginx).is_empty());
+    assert_exactly_once(&door.drain(&nginx), sent);
+    drop(new_binary);
 }

@@ -43,13 +43,13 @@ fn a_panic_while_spooling_replaying_or_adopting_loses_nothing() {
     let mut door = Door::new(2);
     let (faults, mut nginx) = Faults::start(door.setup(SPOOL));
     let mut sent = 0;
-    for point in ["export", "import", "answer", "delivered", "transfer"] {
+    for point in ["export", "import", "answer", "delivered", "claimed"] {
         door.shut();
         faults.panic_at(point);
         send_numbered(nginx.port, sent..sent + 3000);
         sent += 3000;
         nginx.wait_for_counts(&[("spooled", 3000)]);
-        if point == "transfer" {
+        if point == "claimed" {
             nginx.kill_worker(nginx.workers()[0]);
         }
         door.open();
@@ -116,15 +116,16 @@ fn records_that_are_missing_for_any_other_reason_count_as_lost() {
 fn a_death_between_two_slots_leaves_the_counts_balanced_and_nothing_lost() {
     require_kafka!();
     require_debug_module!();
-    for (settings, backlog) in [("", "buffered"), (SPOOL, "spooled")] {
+    for (settings, backlog, point) in [("", "buffered", "transfer"), (SPOOL, "spooled", "claimed")]
+    {
         let mut door = Door::new(1);
         let (faults, mut nginx) = Faults::start(door.setup(settings));
         send_numbered(nginx.port, 0..500);
         nginx.wait_for_counts(&[(backlog, 500)]);
-        faults.hang_at("transfer");
+        faults.hang_at(point);
         nginx.kill_worker(nginx.workers()[0]);
         door.open();
-        nginx.kill_worker(faults.wait_for_hang("transfer"));
+        nginx.kill_worker(faults.wait_for_hang(point));
         assert_exactly_once(&door.drain(&nginx), 500);
         nginx.wait_for_counts(&[("offered", 500), ("dropped", 0)]);
     }

@@ -108,7 +108,7 @@ fn an_outage_longer_than_the_ring_loses_nothing_and_is_replayed_beside_live_traf
     let nginx =
         door.setup(&format!("{SPOOL} buffer 512k;")).workers(2).user("nobody nogroup").start();
     send_numbered(nginx.port, 0..100);
-    // The batch whose reply is lost stays in memory, where it can be repeated exactly.
+    // The batch whose reply is lost must be repeated exactly.
     door.proxy.as_ref().unwrap().cut_a_reply();
     send_numbered(nginx.port, 100..200);
     wait_until("the cut", || door.proxy.as_ref().unwrap().has_cut());
@@ -216,7 +216,7 @@ fn every_kind_of_stop_with_kafka_down_is_made_good_by_the_next_start() {
 }
 
 #[test]
-fn a_fast_stop_spools_even_the_batch_whose_reply_never_came() {
+fn the_batch_whose_reply_never_came_is_spooled_with_its_numbers() {
     require_kafka!();
     let mut door = Door::new(1);
     door.open();
@@ -227,9 +227,8 @@ fn a_fast_stop_spools_even_the_batch_whose_reply_never_came() {
     send_numbered(nginx.port, 0..10);
     nginx.wait_for_counts(&[("retries", 1)]);
     door.shut();
-    let in_flight = door.kafka.count_records(&door.topic);
     send_numbered(nginx.port, 10..500);
-    nginx.wait_for_counts(&[("buffered", in_flight), ("spooled", 500 - in_flight)]);
+    nginx.wait_for_counts(&[("buffered", 0), ("spooled", 500)]);
     nginx.signal(SIGTERM);
     nginx.wait();
     door.open();

@@ -3,11 +3,12 @@
 use std::fs;
 use std::io::Write;
 use std::net::TcpStream;
+use std::process::Command;
 
 use ngx_kafka_tests::http::{connect, send_numbered};
 use ngx_kafka_tests::process::SIGQUIT;
 use ngx_kafka_tests::proxy::Rules;
-use ngx_kafka_tests::{Nginx, lua, require_kafka, wait_until};
+use ngx_kafka_tests::{Nginx, lua, project_root, require_kafka, wait_until};
 
 use crate::fixtures::scene::*;
 
@@ -167,19 +168,18 @@ fn begin_requests(nginx: &Nginx, count: usize) -> Vec<TcpStream> {
     connections
 }
 
-/// The records that the spool's files have ever held.
+/// Counts the records that wait in the spool's files.
 fn records_on_disk(nginx: &Nginx) -> usize {
-    let bytes = crate::fixtures::storage::files(nginx)
-        .into_iter()
-        .flat_map(|it| fs::read(it).unwrap_or_default());
-    bytes.filter(|&byte| byte == b'.').count() / 100
+    let mut tool = Command::new(project_root().join("target/debug/ngx-kafka-spool"));
+    let dump = tool.arg("dump").arg(nginx.folder().path().join("spool")).output().unwrap();
+    String::from_utf8_lossy(&dump.stdout).lines().count()
 }
 
 #[test]
 fn a_stopping_worker_has_everything_on_disk_before_a_service_manager_kills_it() {
     require_kafka!();
     let mut door = Door::new(1);
-    let (mut nginx, in_flight) = stop_with_a_frozen_broker(&mut door);
+    let (mut nginx, _) = stop_with_a_frozen_broker(&mut door);
     // Neither `after` nor any timeout would put them there within the hour.
     wait_until("all of them to be on disk", || records_on_disk(&nginx) >= 200);
     wait_until("the last file to have its name", || {
@@ -191,7 +191,7 @@ fn a_stopping_worker_has_everything_on_disk_before_a_service_manager_kills_it() 
     door.open_with(Rules::default());
     nginx.start_again();
     nginx.wait_for_counts(&[("recovered", 200)]);
-    assert_eq!(assert_none_lost(&door.drain(&nginx), 200), in_flight);
+    assert_exactly_once(&door.drain(&nginx), 200);
 }
 
 #[test]
