@@ -305,8 +305,11 @@ impl Nginx {
         })
     }
 
+    /// Returns once it has stopped. Until then it could be the one worker that is woken for a new
+    /// connection, which the others would never hear of.
     pub fn freeze_worker(&self, id: u32) {
         self.process.signal_child(id, libc::SIGSTOP);
+        wait_until("the worker to stop", || process::is_stopped(id));
     }
 
     /// Returns once it has gone.

@@ -143,6 +143,10 @@ pub fn status(id: u32, name: &str) -> u64 {
     line.unwrap().split_whitespace().next().unwrap().parse().unwrap()
 }
 
+pub fn is_stopped(id: u32) -> bool {
+    fs::read_to_string(format!("/proc/{id}/status")).is_ok_and(|text| text.contains("State:\tT"))
+}
+
 /// Returns their links in `/proc`.
 pub fn descriptors(id: u32) -> Vec<std::path::PathBuf> {
     fs::read_dir(format!("/proc/{id}/fd")).unwrap().map(|entry| entry.unwrap().path()).collect()

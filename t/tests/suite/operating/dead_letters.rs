@@ -5,10 +5,12 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use ngx_kafka_tests::http::{Client, send_numbered};
 use ngx_kafka_tests::kafka::secured::{LIMITED_USERS, Listener, Secured, USER};
 use ngx_kafka_tests::kcat::Record;
-use ngx_kafka_tests::{Setup, kafka, require_kafka, require_secured_kafka, unique};
+use ngx_kafka_tests::{
+    Nginx, Setup, kafka, require_kafka, require_secured_kafka, unique, wait_until,
+};
 
 use crate::fixtures::pass::{assert_refusal, gateway, post};
-use crate::fixtures::scene::{Door, assert_exactly_once, cluster, numbers};
+use crate::fixtures::scene::{Door, assert_exactly_once, assert_none_lost, cluster, numbers};
 use crate::fixtures::storage::SPOOL;
 
 const COMPACTED: &[(&str, &str)] = &[("cleanup.policy", "compact")];
@@ -133,25 +135,42 @@ fn a_full_buffer_of_a_missing_topics_records_becomes_letters_without_a_loss() {
     nginx.wait_for_counts(&[("dead_lettered", sent), ("dropped", 0)]);
 }
 
-#[test]
-fn rejected_records_from_the_spool_arrive_once_as_letters_and_their_neighbours_as_they_are() {
-    require_kafka!();
+/// Spools records for a compacted topic, which will reject every third. Returns the letters' topic too.
+fn spool_some_without_keys(records: usize, settings: &str) -> (Door, Nginx, String) {
     let mut door = Door::new(2);
     let letters = std::mem::replace(&mut door.topic, unique("compacted"));
     door.kafka.create_topic(&door.topic, 2, COMPACTED);
-    let nginx = door.setup(&format!("dead_letter {letters}; {SPOOL}")).start();
+    let nginx = door.setup(&format!("dead_letter {letters}; {SPOOL} {settings}")).start();
     let mut client = Client::new(nginx.port);
-    for id in 0..600 {
-        client.get(&format!(
-            "/?id={id}&key={}",
-            if id % 3 == 0 { String::new() } else { id.to_string() }
-        ));
+    for id in 0..records {
+        let key = if id % 3 == 0 { String::new() } else { id.to_string() };
+        client.get(&format!("/?id={id}&key={key}"));
     }
-    nginx.wait_for_counts(&[("spooled", 600)]);
+    nginx.wait_for_counts(&[("spooled", records)]);
+    (door, nginx, letters)
+}
+
+#[test]
+fn rejected_records_from_the_spool_arrive_once_as_letters_and_their_neighbours_as_they_are() {
+    require_kafka!();
+    let (mut door, nginx, letters) = spool_some_without_keys(600, "");
     let delivered = door.drain(&nginx);
     nginx.wait_for_counts(&[("delivered", 600), ("dead_lettered", 200), ("maybe_duplicated", 0)]);
     assert_eq!(delivered.len(), 400);
     assert_exactly_once(&[delivered, door.kafka.read(&letters)].concat(), 600);
+}
+
+#[test]
+fn kills_while_a_replay_makes_letters_lose_neither_those_nor_their_neighbours() {
+    require_kafka!();
+    let (mut door, mut nginx, letters) = spool_some_without_keys(3000, "send_rate records=2000;");
+    door.open();
+    for settled in (200..3000).step_by(400) {
+        wait_until("more of the replay", || nginx.status("default").get("delivered") >= settled);
+        nginx.kill_worker(nginx.workers()[0]);
+    }
+    let delivered = door.drain(&nginx);
+    assert_none_lost(&[delivered, door.kafka.read(&letters)].concat(), 3000);
 }
 
 #[test]

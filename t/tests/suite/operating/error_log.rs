@@ -19,9 +19,15 @@ const SERVER: &str = "server {
     location / { return 204; }
     location /missing/ { root @FOLDER@; }
 }";
+/// A filler comes again only after more bytes than lz4 looks back, so lines keep their size on disk.
 const FLOOD: &str = "location /flood { content_by_lua_block {
-    local filler = ('x'):rep(tonumber(ngx.var.arg_size))
-    for i = 1, tonumber(ngx.var.arg_lines) do ngx.log(ngx.ERR, 'flood ', i, ' ', filler) end
+    local fillers = {}
+    for i = 0, 49 do
+        local letters = {}
+        for at = 1, tonumber(ngx.var.arg_size) do letters[at] = string.char(math.random(97, 122)) end
+        fillers[i] = table.concat(letters)
+    end
+    for i = 1, tonumber(ngx.var.arg_lines) do ngx.log(ngx.ERR, 'flood ', i, ' ', fillers[i % 50]) end
 } } location / { kafka_topic @ACCESS@ format=id; return 204; }";
 
 fn json(kafka: &Admin, topic: &str, count: usize) -> Vec<Value> {
