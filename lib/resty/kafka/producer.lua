@@ -176,7 +176,7 @@ function _M.send(self, topic, key, message, options)
             apisix_ringbuffer.show(self.ringbuffer, topic, key, message)
         end
         return true
-    elseif err == Queue.OVERFLOW and queue.patience then
+    elseif err == Queue.OVERFLOW and queue.wait_timeout then
         Waiter.require_yieldable("send with wait_on_buffer_full")
         return queue:add_patiently(partition, timestamp, topic, key, message, headers)
     end

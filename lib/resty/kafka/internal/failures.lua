@@ -15,7 +15,7 @@ local TURNS = 60
 local _M = {}
 
 local watched = {}
-local bell, in_charge
+local waiter, in_charge
 
 ---Calls `error_handle`, or logs, as `failure` describes.
 ---@param producer resty.kafka.Producer
@@ -59,7 +59,7 @@ local function take_turn(timer)
     end
     timer.handling, timer.seen_at = nil, ngx.now()
     if next(watched) then
-        bell.semaphore:wait(1)
+        waiter.semaphore:wait(1)
     end
 end
 
@@ -99,13 +99,13 @@ end
 
 ---The waiter that native code wakes when a producer has a failure.
 ---@return number handle
-function _M.bell()
-    bell = bell or Waiter.acquire()
+function _M.waiter()
+    waiter = waiter or Waiter.acquire()
     watchdog.add(_M, revive)
-    return bell.handle
+    return waiter.handle
 end
 
----@param producer resty.kafka.Producer one with the bell, and messages on their way
+---@param producer resty.kafka.Producer one with the waiter, and messages on their way
 function _M.watch(producer)
     watched[producer] = true
     if not has_timer() then

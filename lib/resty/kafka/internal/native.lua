@@ -24,7 +24,7 @@ if not pcall(ffi.typeof, "ngx_kafka_word_t") then
         double ngx_kafka_new_waiter(void *post, void *semaphore);
         double ngx_kafka_new_sender(void);
         int ngx_kafka_configure_sender(double sender, double batch_num, double max_buffering,
-            double flush_time, double bell, bool is_reviewed);
+            double flush_time, double waiter, bool is_reviewed);
         void ngx_kafka_free(double handle);
         int ngx_kafka_send(int64_t session, int64_t listener, int32_t partition, int64_t timestamp,
             const char *topic, size_t topic_len, const char *key, size_t key_len,

@@ -22,7 +22,7 @@ local UNLIMITED = 2 ^ 53
 ---@field sender number
 ---@field session? resty.kafka.Session
 ---@field staging? resty.kafka.Staging
----@field patience? number seconds to wait for room
+---@field wait_timeout? number seconds to wait for room
 local _M = { OVERFLOW = OVERFLOW }
 _M.__index = _M
 
@@ -44,7 +44,7 @@ function _M.new(producer)
             max_buffering = tonumber(options.max_buffering) or 50000,
             flush_time = tonumber(options.flush_time) or 1000,
         },
-        patience = options.wait_on_buffer_full and (tonumber(options.wait_buffer_timeout) or 5),
+        wait_timeout = options.wait_on_buffer_full and (tonumber(options.wait_buffer_timeout) or 5),
     }, _M)
 end
 
@@ -55,13 +55,13 @@ local function review(self)
         self.staging = Staging.new(producer, self.sender, limits)
     end
 
-    local bell = (producer.error_handle or self.staging) and failures.bell() or 0
+    local waiter = (producer.error_handle or self.staging) and failures.waiter() or 0
     if self.staging or producer.client._options.cluster then
         -- The staging queue or the configured cluster has the limits.
-        C.ngx_kafka_configure_sender(self.sender, UNLIMITED, UNLIMITED, UNLIMITED, bell, not self.staging)
+        C.ngx_kafka_configure_sender(self.sender, UNLIMITED, UNLIMITED, UNLIMITED, waiter, not self.staging)
     else
         C.ngx_kafka_configure_sender(self.sender, limits.batch_num, limits.max_buffering, limits.flush_time,
-            bell, true)
+            waiter, true)
     end
 end
 
@@ -105,7 +105,7 @@ end
 ---@return true?
 ---@return string? error
 function _M:add_patiently(...)
-    local deadline = ngx.now() + self.patience
+    local deadline = ngx.now() + self.wait_timeout
     for _ = 1, MAX_WAKE_UPS do
         if ngx.now() >= deadline then
             return nil, OVERFLOW .. " and timeout"
