@@ -6,6 +6,7 @@ mod directory;
 mod fault;
 mod login;
 mod node;
+mod reachability;
 mod round_trip;
 
 use std::collections::{BTreeMap, VecDeque};

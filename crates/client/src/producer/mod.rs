@@ -203,6 +203,10 @@ impl Producer {
     pub fn shut_down(&mut self, now: Millis) {
         self.close_all(now);
         self.finish_export(false, now);
+        self.cancel_tentative(Reason::Shutdown);
+        while self.tentative_records() > 0 {
+            self.move_tentative(now);
+        }
         let cause = Cause::Other("the worker exited before Kafka acknowledged it".into());
         for topic in self.metadata.ids() {
             self.fail_topic(topic, Reason::Shutdown, &cause, now);
@@ -232,6 +236,16 @@ impl Producer {
     /// and will be logged if the sender is absent.
     #[inline(always)]
     pub fn offer(
+        &mut self,
+        offer: &Offer,
+        content: &impl Content,
+        now: Millis,
+    ) -> Result<u64, Reason> {
+        self.accept::<false>(offer, content, now)
+    }
+
+    #[inline(always)]
+    fn accept<const IS_TENTATIVE: bool>(
         &mut self,
         offer: &Offer,
         content: &impl Content,
@@ -289,6 +303,14 @@ impl Producer {
         let Self { accumulator, metadata, scheduler, cx, .. } = self;
         let destination = (topic, accumulator.choice_of_staged(&staged, partition, flags));
         let (size, serial) = (staged.size(), accumulator.ring().next_serial());
+        if IS_TENTATIVE {
+            metadata.note_use(topic, is_trusted, now);
+            let result =
+                accumulator.commit_tentative(staged, destination, metadata, scheduler, cx, now);
+            return result
+                .map(|()| serial)
+                .or_else(|it| self.refuse(*offer, Reason::BufferFull, it));
+        }
         let queue = match accumulator.queue_for(destination, size, metadata, scheduler, cx, now) {
             Ok(queue) => queue,
             Err(cause) => return self.refuse(*offer, Reason::BufferFull, cause),
@@ -420,6 +442,49 @@ impl Producer {
         for ended in self.accumulator.remove_topic(id) {
             self.idempotence.retire(Some(ended));
         }
+    }
+}
+
+/// Records that are offered over several events, of which all are accepted or none. They have one
+/// topic and one sender, who is not absent. The next sender waits until none of them is left.
+impl Producer {
+    /// Does as [`Self::offer`], but nothing is done with the record until it is confirmed.
+    pub fn offer_tentative(
+        &mut self,
+        offer: &Offer,
+        content: &impl Content,
+        now: Millis,
+    ) -> Result<u64, Reason> {
+        self.accept::<true>(offer, content, now)
+    }
+
+    /// They join their topic in the next events. Awaited ones are not withdrawn before that.
+    pub fn confirm_tentative(&mut self) {
+        self.accumulator.decide_tentative(Ok(()));
+        self.cx.wake.at_once();
+    }
+
+    /// Refuses them, unless they are confirmed.
+    pub fn cancel_tentative(&mut self, reason: Reason) {
+        self.accumulator.decide_tentative(Err(reason));
+        self.cx.wake.at_once();
+    }
+
+    /// The next of `count` records has been refused and counted. Cancels all, and returns the reason
+    /// for them. Their values take at least `least_bytes` together.
+    pub fn refuse_tentative(&mut self, count: usize, least_bytes: usize, reason: Reason) -> Reason {
+        let is_too_large = matches!(reason, Reason::BufferFull | Reason::SpoolFull)
+            && self.accumulator.can_tentative_never_fit(count, least_bytes);
+        let shared = if is_too_large { Reason::TooLarge } else { reason };
+        let rest = count - self.tentative_records();
+        self.completions.count_offered(rest - 1);
+        self.completions.widen_refusal(reason, shared, rest);
+        self.cancel_tentative(shared);
+        shared
+    }
+
+    pub fn tentative_records(&self) -> usize {
+        self.accumulator.tentative().records
     }
 }
 
@@ -691,7 +756,7 @@ impl Producer {
 
     /// Lists the [held](Self::held) records by topic. A topic may come more than once.
     pub fn held_by_topic(&self) -> impl Iterator<Item = (&[u8], usize)> {
-        let held = self.accumulator.held_by_topic();
+        let held = self.accumulator.held_by_topic().chain(self.accumulator.tentative_by_topic());
         held.map(|(topic, records)| (self.metadata[topic].name().as_bytes(), records))
     }
 
@@ -750,6 +815,21 @@ impl Producer {
     pub fn brokers(&self, now: Millis) -> impl Iterator<Item = (&Address, bool)> {
         let nodes = self.cx.network.node_ids().filter_map(|id| self.cx.network.node(id));
         nodes.filter_map(move |node| Some((&node.address, node.health(now)?)))
+    }
+
+    /// Whether every broker is known to be down, or every configured address while no broker is
+    /// known. A caller that then sends nothing would never learn of their return, so this also has
+    /// them tried again.
+    pub fn check_unreachable(&mut self, now: Millis) -> bool {
+        let has_tried = self.cx.network.retry_if_none_is_up(now);
+        if has_tried {
+            // Only an answer tells of brokers that have moved, and ends an outage in the log.
+            if let Some(&topic) = self.metadata.ids().first() {
+                self.metadata.refresh_soon(topic, &mut self.cx, now);
+            }
+            self.cx.wake.at_once();
+        }
+        self.cx.network.is_unreachable(now)
     }
 
     /// It is quoted and escaped. There is none until a broker has given one.

@@ -1,6 +1,6 @@
 //! From waiting records to requests: routing, scheduling, and choosing each request's batches.
 
-use ngx_kafka_store::{Backlog, BatchId, History, fail_point};
+use ngx_kafka_store::{Backlog, BatchId, History, Record, fail_point};
 
 use super::accumulator::{Fill, Routed};
 use super::batch::{Batch, Encoded};
@@ -21,6 +21,7 @@ const ROUTED_PER_EVENT: usize = 8192;
 
 impl Producer {
     pub(super) fn send_what_is_due(&mut self, now: Millis) {
+        self.move_tentative(now);
         self.route_backlogs(now);
         self.release_partitions(now);
         self.send_batches(now);
@@ -80,6 +81,12 @@ impl Producer {
                 metadata.refresh_if_old(id.topic, cx, now);
             }
         }
+    }
+
+    pub(super) fn move_tentative(&mut self, now: Millis) {
+        let Self { accumulator, scheduler, completions, cx, .. } = self;
+        let refused = |record: Record, reason| completions.count_refused(reason, record.topic());
+        accumulator.move_tentative(refused, scheduler, cx, now);
     }
 
     fn route_backlogs(&mut self, now: Millis) {

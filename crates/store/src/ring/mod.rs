@@ -24,6 +24,7 @@ mod queues;
 mod read_ahead;
 mod rebuild;
 mod scan;
+mod tentative;
 #[cfg(test)]
 mod tests;
 
@@ -213,8 +214,13 @@ impl Ring {
 
     /// Publishes the record at the end of `queue`.
     #[inline(always)]
-    pub fn commit(&mut self, Staged { at, size }: Staged, queue: QueueId) {
-        self.link(queue, at, size);
+    pub fn commit(&mut self, staged: Staged, queue: QueueId) {
+        self.link(queue, staged.at, staged.size);
+        self.commit_linked(staged);
+    }
+
+    #[inline(always)]
+    fn commit_linked(&mut self, Staged { at, size }: Staged) {
         self.publish(at, size);
         fail_point::reach("commit");
         self.live.add(size);

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::batch_table::{BatchTable, Entry, EntryIndex, IN_BATCH};
 use super::scan::{Scan, record_at};
+use super::tentative::{confirms, is_tentative};
 use super::{Choice, RingMemory, SAFE_WORD, SETTLED};
 use crate::record::{Record, field, flag};
 use crate::{Backlog, BatchId, History, Memory, StoredRecord, fail_point};
@@ -119,6 +120,7 @@ impl OrphanRing {
         let mut groups: BTreeMap<_, _> = ring.table.entries().map(group).collect();
         let mut loose = Vec::new();
         let mut last = None;
+        let is_confirmed = found.iter().any(|&at| confirms(ring.record(at)));
         for at in found {
             let record = ring.record(at);
             let is_marked = record.number(field::LINK) == TAKEN;
@@ -129,6 +131,7 @@ impl OrphanRing {
                 || moves.provisional_from.is_some_and(|first| record.serial() >= first)
                 || (is_marked && moves.are_taken)
                 || group.as_ref().is_some_and(|group| group.entry.is_settled);
+            let is_tentative = is_tentative(record);
             let size = record.size();
             ring.live.add(size);
             if is_elsewhere {
@@ -136,6 +139,14 @@ impl OrphanRing {
                 continue;
             }
             ring.repeated += usize::from(ring.record(at).has(flag::REPEATED));
+            if is_tentative && !is_confirmed {
+                // Their sender had no answer yet, just like one who waited for Kafka.
+                ring.add_awaited(at);
+                continue;
+            } else if is_tentative {
+                // The record that confirms it may be taken first.
+                ring.memory.publish(at as usize + field::QUEUE, 0);
+            }
             if is_marked {
                 ring.memory.publish(at as usize + field::LINK, 0);
             }

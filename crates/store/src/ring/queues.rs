@@ -2,7 +2,7 @@
 
 use super::batch_table::{EntryIndex, IN_BATCH};
 use super::links::{Link, LinkId, NONE};
-use super::{Choice, JUMP, KIND, Ring};
+use super::{Choice, JUMP, KIND, Ring, tentative};
 use crate::fail_point;
 use crate::record::{Record, field, flag};
 
@@ -37,7 +37,7 @@ pub(super) struct Queue {
     pub first: LinkId,
     /// It says what has been done with the oldest records.
     pub entry: Option<EntryIndex>,
-    last: LinkId,
+    pub last: LinkId,
     backlog: Backlog,
     /// It has taken records from other queues, so its serials may not rise.
     is_mixed: bool,
@@ -366,7 +366,7 @@ impl Ring {
 }
 
 fn queue_of(record: Record) -> QueueId {
-    QueueId(record.number(field::QUEUE) & !IN_BATCH)
+    QueueId(record.number(field::QUEUE) & !(IN_BATCH | tentative::TAGS))
 }
 
 impl Backlog {

@@ -3,11 +3,13 @@
 use super::extents::Extents;
 use super::queues::Queues;
 use super::scan::Scan;
+use super::tentative::{confirms, is_tentative};
 use super::{Backlog, END, FIRST_ENTRY, QueueId, Ring, TAIL_WORD};
 use crate::flag;
 
 impl Ring {
     /// Removes every queue. Returns a new one with all waiting records, in the order of arrival.
+    /// Tentative records that were not confirmed are gone.
     pub fn rebuild(&mut self) -> QueueId {
         if let Some(batches) = &mut self.batches {
             batches.clear();
@@ -27,11 +29,12 @@ impl Ring {
 
         let queue = self.add_queue();
         let mut last = None;
+        let is_confirmed = scan.records.iter().any(|&at| confirms(self.record(at as usize)));
         for at in scan.records.into_iter().map(|at| at as usize) {
             let record = self.record(at);
             let serial = record.serial();
             let size = record.size();
-            if last.replace(serial) == Some(serial) {
+            if last.replace(serial) == Some(serial) || (is_tentative(record) && !is_confirmed) {
                 self.mark_settled(at, size);
                 continue;
             }

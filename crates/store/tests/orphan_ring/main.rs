@@ -2,6 +2,7 @@
 
 mod batches;
 mod exercise;
+mod tentative;
 
 use std::collections::BTreeSet;
 

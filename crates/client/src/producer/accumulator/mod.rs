@@ -13,6 +13,7 @@ mod rebuild;
 mod repeats;
 mod routing;
 mod settle;
+mod tentative;
 mod topic_queues;
 
 use std::ops::Index;
@@ -53,6 +54,7 @@ pub(crate) struct Accumulator {
     export: export::Export,
     copies: copies::Copies,
     noting: leased::Noting,
+    tentative: tentative::Tentative,
     /// So many lanes repeat someone else's batch.
     repeats: usize,
     linger: Millis,
@@ -78,6 +80,7 @@ impl Accumulator {
             export: export::Export::new(&mut ring),
             copies: Default::default(),
             noting: Default::default(),
+            tentative: tentative::Tentative::new(&mut ring),
             repeats: 0,
             linger: config.linger,
             partitioner: config.partitioner,
@@ -172,7 +175,7 @@ impl Accumulator {
 
     /// Whether the topic holds no record, and nothing refers to its partitions.
     pub fn is_idle(&self, id: TopicId) -> bool {
-        self.topics[id].is_idle(&self.ring)
+        self.topics[id].is_idle(&self.ring) && self.tentative.topic != Some(id)
     }
 
     pub fn has_failing_partition(&self, id: TopicId) -> bool {

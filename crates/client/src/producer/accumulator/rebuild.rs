@@ -5,6 +5,7 @@ use ngx_kafka_store::{QueueId, flag};
 
 use super::Accumulator;
 use super::export::Export;
+use super::tentative::Tentative;
 use crate::producer::completions::{Completions, Failure};
 use crate::producer::metadata::Metadata;
 use crate::wake::Wake;
@@ -37,6 +38,7 @@ impl Accumulator {
         (self.fairness, self.copies, self.noting, self.repeats) = Default::default();
         metadata.ids().into_iter().for_each(|id| self.add_topic(id));
         self.export = Export::new(&mut self.ring);
+        self.tentative = Tentative::new(&mut self.ring);
 
         while let Some(record) = self.ring.front(all) {
             if record.has(flag::LEASED) || provisional_from.is_some_and(|it| record.serial() >= it)
