@@ -34,6 +34,7 @@ usage: ./build.sh [command]
   bench      measure everything in docs/performance.md [sections, which --help lists]
   variants   test other builds of nginx, other systems and the oldest Rust [names]
   consumers  have OpenTelemetry's collector and ClickHouse read the records, and check ECS
+  senders    have real SDKs and a browser send to the examples of kafka_pass
   vendors    compare the logins to AWS, Azure and Google with their own libraries
   simulate   run the client through 100,000 simulated cluster failures [seeds]
   soak       run the long forms of the failure tests [faults] [records]
@@ -44,7 +45,7 @@ TEXT
 [[ ${1:---nginx} != --nginx* ]] || set -- build "$@"
 command=$1
 case $command in
-build | install | package | demo | test | variants | bench | consumers | vendors | simulate | soak | fuzz)
+build | install | package | demo | test | variants | bench | consumers | senders | vendors | simulate | soak | fuzz)
     shift
     source scripts/commands.sh
     "command_$command" "$@"

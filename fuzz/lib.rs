@@ -1,5 +1,7 @@
 //! The fuzz targets do what the seeded tests do, with other bytes.
 
+#[path = "../crates/body/tests/body/exercise.rs"]
+pub mod body;
 #[path = "../crates/credentials/tests/credentials/exercise.rs"]
 pub mod credentials;
 #[path = "../crates/spool/tests/files/disk.rs"]

@@ -16,6 +16,7 @@ source scripts/kafka.sh
 source scripts/processors.sh
 source scripts/bench.sh
 source scripts/consumers.sh
+source scripts/senders.sh
 source scripts/vendors.sh
 
 command_build() {
@@ -124,6 +125,7 @@ command_fuzz() {
     CORPUS=$PWD/fuzz/corpus/batches cargo test --locked --package ngx-kafka-client --test batches
     CORPUS=$PWD/fuzz/corpus cargo test --locked --package ngx-kafka-credentials --test credentials
     CORPUS=$PWD/fuzz/corpus cargo test --locked --package ngx-kafka-render --test redact damaged
+    CORPUS=$PWD/fuzz/corpus cargo test --locked --package ngx-kafka-body --test body
     for target in $(cargo fuzz list); do
         # The decoders have no unsafe code for a sanitizer to check, and without one stable Rust does.
         cargo fuzz run --sanitizer none "$target" -- -max_total_time="${1:-600}" -timeout=5

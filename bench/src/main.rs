@@ -2,6 +2,7 @@
 
 mod alternatives;
 mod backlog;
+mod bodies;
 mod chart;
 mod code_order;
 mod cpu;
@@ -35,7 +36,7 @@ use report::Report;
 
 type Section = (&'static str, fn(&mut Report));
 
-const SECTIONS: [Section; 16] = [
+const SECTIONS: [Section; 17] = [
     ("instructions", instructions::run),
     ("standards", instructions::compare_standards),
     ("redaction", redaction::run),
@@ -46,6 +47,7 @@ const SECTIONS: [Section; 16] = [
     ("growth", growth::run),
     ("lua", lua::run),
     ("pass", pass::run),
+    ("bodies", bodies::run),
     ("latency", latency::run),
     ("memory", memory::run),
     ("events", events::run),

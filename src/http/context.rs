@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use ngx_kafka_client::Delivery;
 
-use super::pass::Wait;
+use super::pass::Waiting;
 use super::ready::Probe;
 use crate::nginx::http::{Captured, ContextKey, Request};
 
@@ -19,8 +19,7 @@ pub struct RequestContext {
     pub(super) last: Cell<Option<Result<Delivery, &'static str>>>,
     /// A `kafka_pass` has ended in 504, so no later one can say that nothing was written.
     pub(super) may_have_written: Cell<bool>,
-    /// Dropping it, as when the client leaves, withdraws the records.
-    pub(super) wait: RefCell<Option<Rc<Wait>>>,
+    pub(super) wait: RefCell<Option<Waiting>>,
     pub(super) probe: RefCell<Option<Rc<Probe>>>,
 }
 

@@ -85,8 +85,14 @@ pub const DIRECTIVES: &[Directive] = &[
         level: Level::Content,
         syntax: Syntax::Statement,
         read: |conf, main, location| {
-            location.set_content(Content::Pass(pass::Pass::read(conf, &mut main.outputs)?))
+            location.set_content(Content::Pass(pass::Pass::read(conf, &mut main.outputs)?.into()))
         },
+    },
+    Directive {
+        name: c"kafka_field",
+        level: Level::Http,
+        syntax: Syntax::Statement,
+        read: |conf, _, _| pass::field::read(conf),
     },
     Directive {
         name: c"kafka_status",

@@ -12,6 +12,7 @@ mod status;
 mod variables;
 
 use std::cell::OnceCell;
+use std::rc::Rc;
 
 pub use capture::Capture;
 pub use context::{CONTEXT, RequestContext};
@@ -32,7 +33,7 @@ pub struct Main {
     pub capture: Capture,
     /// Other modules may ask for variables until the configuration is whole, so the first
     /// `kafka_pass` request finds this out.
-    variables_in_use: OnceCell<VariablesInUse>,
+    variables_in_use: OnceCell<Rc<VariablesInUse>>,
 }
 
 #[derive(Default)]
@@ -42,9 +43,9 @@ pub struct Location {
     content: Option<Content>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 enum Content {
-    Pass(pass::Pass),
+    Pass(Rc<pass::Pass>),
     Status(Style),
     /// It has its position in [`Main::probes`].
     Ready(usize),
@@ -69,7 +70,8 @@ impl Location {
     pub fn inherit(&mut self, parent: &Self, with_content: bool) {
         self.logs.inherit(&parent.logs);
         self.capture = self.capture.or(parent.capture);
-        self.content = self.content.or(parent.content.filter(|_| with_content));
+        self.content =
+            self.content.take().or_else(|| parent.content.clone().filter(|_| with_content));
     }
 
     pub fn has_content(&self) -> bool {
@@ -84,9 +86,9 @@ impl Location {
 
 /// Runs the content phase.
 pub fn serve(request: &Request, main: &Main, location: &Location) -> Step {
-    match location.content {
+    match &location.content {
         Some(Content::Pass(pass)) => pass.begin(request, main),
-        Some(Content::Status(style)) => Step::Finish(status::serve(request, style)),
+        Some(Content::Status(style)) => Step::Finish(status::serve(request, *style)),
         // Only a request whose body has been read, or discarded, can wait.
         Some(Content::Ready(_)) => {
             status::admit(request).map_or_else(Step::Finish, |()| Step::ReadBody)

@@ -111,7 +111,7 @@ fn query_without_signatures(request: &Request) -> Option<&[u8]> {
 }
 
 /// Of two such headers, neither can be believed.
-fn traceparent(request: &Request) -> Option<&[u8]> {
+pub fn traceparent(request: &Request) -> Option<&[u8]> {
     let mut headers = request.headers(b"traceparent");
     headers.next().filter(|_| headers.next().is_none())
 }

@@ -39,6 +39,10 @@ pub const VARIABLES: &[Definition] = &[
     },
     Definition { name: "kafka_body", get: CurrentValue },
     Definition {
+        name: "kafka_index",
+        get: Function(|request, _| number(request.current_index().map(|it| it as u64))),
+    },
+    Definition {
         name: "kafka_request_body",
         get: Function(|request, out| request.get(Variable::RequestBody, out)),
     },

@@ -6,6 +6,8 @@ use ngx::ffi::{self, ngx_connection_t, ngx_event_t};
 
 use super::{Callback, clock, guard, log};
 
+const HOUR: u64 = 3_600_000;
+
 pub struct Timer(*mut Inner);
 
 #[repr(C)]
@@ -54,6 +56,12 @@ impl Timer {
     pub fn post(&self) {
         // SAFETY: as in `set`.
         unsafe { ffi::ngx_post_event(self.0.cast(), &raw mut ffi::ngx_posted_next_events) }
+    }
+
+    /// Does as [`Self::post`]. An exiting worker stays only for a timer that is set, so it is set too.
+    pub fn hold_and_post(&self) {
+        self.set(clock::monotonic() + HOUR);
+        self.post();
     }
 
     pub fn cancel(&self) {

@@ -7,6 +7,7 @@ mod time;
 mod topic_sink;
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 pub use endpoint::Endpoint;
 pub use error_log::{ErrorLogSink, ErrorLogs};
@@ -27,7 +28,7 @@ pub struct Outputs<S: Scope> {
     pub error_logs: ErrorLogs,
     /// They become `sinks`, in the same order, once all of the configuration has been read.
     directives: Vec<TopicDirective<S::Variable>>,
-    sinks: Vec<TopicSink<S::Variable>>,
+    sinks: Vec<Rc<TopicSink<S::Variable>>>,
     has_log: bool,
 }
 
@@ -105,7 +106,7 @@ impl<S: Scope> Outputs<S> {
                 ));
             }
             let format = format.map(|name| self.formats.find(&name, &place, conf, &mut self.scope));
-            self.sinks.push(TopicSink::new(log, format.transpose()?, cluster));
+            self.sinks.push(TopicSink::new(log, format.transpose()?, cluster).into());
         }
         Ok(())
     }
@@ -148,7 +149,7 @@ impl<S: Scope> Outputs<S> {
     }
 
     #[inline]
-    pub fn sink(&self, position: usize) -> &TopicSink<S::Variable> {
+    pub fn sink(&self, position: usize) -> &Rc<TopicSink<S::Variable>> {
         &self.sinks[position]
     }
 

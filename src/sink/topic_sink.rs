@@ -58,6 +58,15 @@ impl<V: Copy> TopicSink<V> {
         self.format.is_some()
     }
 
+    /// Whether its records are the body and nothing else.
+    pub fn is_plain(&self) -> bool {
+        self.format.is_none() && self.log.key.is_none() && self.log.headers.is_empty()
+    }
+
+    pub fn has_header(&self, name: &[u8]) -> bool {
+        self.log.headers.iter().any(|header| header.name.as_bytes().eq_ignore_ascii_case(name))
+    }
+
     /// Calls `send` with the cluster's driver, the record's destination and its topic's name.
     /// Returns `None` if the cluster could not start.
     #[inline(always)]

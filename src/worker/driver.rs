@@ -274,7 +274,13 @@ impl Task for Driver {
                 self.stop();
                 self.tell_listeners();
             }
-            _ => self.change(|producer| self.recovery.enter(stage, producer, clock::monotonic())),
+            _ => self.change(|producer| {
+                if stage == Stage::Stopping {
+                    // Without an event loop, no request can finish its body.
+                    producer.cancel_tentative(Reason::Shutdown);
+                }
+                self.recovery.enter(stage, producer, clock::monotonic());
+            }),
         }
     }
 

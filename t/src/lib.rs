@@ -3,6 +3,7 @@
 pub mod callgrind;
 pub mod certificates;
 pub mod confinement;
+pub mod encodings;
 pub mod endpoint;
 pub mod fake_broker;
 pub mod faults;

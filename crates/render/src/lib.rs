@@ -16,8 +16,9 @@ mod template;
 mod trace;
 mod value;
 
-pub use escape::{Escape, quote_json};
+pub use escape::{Escape, first_special, quote_json};
 pub use format::Format;
+pub use json::unescape::unescape;
 pub use json::{Encoding, FieldType, JsonBuilder, Scale};
 pub use otlp::{OtlpBuilder, OtlpPart, RecordContext, Severity};
 pub use template::{Resolved, Syntax, Template};

@@ -12,15 +12,19 @@ use crate::http::RequestContext;
 use crate::nginx::http::{Request, Response, Verdict};
 
 const JSON: &str = "application/json";
+const PROTOBUF: &str = "application/x-protobuf";
+pub const UNREACHABLE: &str = "Kafka cannot be reached now; nothing was written";
 const MAYBE_WRITTEN: &str = "some or all of it was or may have been written";
 /// One transparent pixel.
 const GIF: &[u8] = b"GIF89a\x01\0\x01\0\x80\0\0\0\0\0\xff\xff\xff\x21\xf9\x04\x01\0\0\0\0\x2c\0\0\0\0\x01\0\x01\0\0\x02\x02\x44\x01\0\x3b";
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Style {
     Json,
     Empty,
     Gif,
+    /// Success is 200 with an empty message, in JSON or in Protobuf.
+    Bare,
 }
 
 pub struct Refusal {
@@ -36,8 +40,12 @@ impl Refusal {
         Self { status, error, message: message.into(), details: String::new() }
     }
 
-    pub fn send(self, request: &Request) -> Verdict {
-        let Self { mut status, error, mut message, details } = self;
+    pub fn maybe_written(reason: Reason) -> Self {
+        Self::new(504, reason.name(), MAYBE_WRITTEN)
+    }
+
+    pub fn send(self, request: &Request, style: Style) -> Verdict {
+        let Self { mut status, error, mut message, details: mut body } = self;
         if let Some(context) = RequestContext::of_or_new(request) {
             context.may_have_written.update(|before| before || status == 504);
             if context.may_have_written.get() {
@@ -56,11 +64,18 @@ impl Refusal {
         if request.has_error_page(status) {
             return Verdict::page(status);
         }
-        let body = format!(
-            "{{\"error\":\"{error}\",\"message\":{}{details}}}\n",
-            quote_json(message.as_bytes())
-        );
-        request.refuse(Response { status, content_type: JSON, body: body.as_bytes() })
+        let mut start =
+            format!("{{\"error\":\"{error}\",\"message\":{}", quote_json(message.as_bytes()));
+        if style == Style::Bare {
+            // Older releases of Segment's Python SDK retry any answer that lacks this.
+            start.extend([",\"code\":\"", error, "\""]);
+        }
+        body.insert_str(0, &start);
+        body.push_str("}\n");
+        match request.decline_body() {
+            Ok(()) => request.respond_with_own(status, JSON, body.into()),
+            Err(verdict) => verdict,
+        }
     }
 }
 
@@ -98,85 +113,96 @@ pub fn forget_earlier(request: &Request) {
     }
 }
 
+pub fn is_protobuf(request: &Request) -> bool {
+    let kind = request.headers(b"Content-Type").next().unwrap_or_default();
+    let kind = kind.split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii();
+    kind.eq_ignore_ascii_case(PROTOBUF.as_bytes())
+}
+
 /// `topic` has been accepted, so it needs no escaping.
 pub fn queued(request: &Request, style: Style, topic: &[u8], records: usize) -> Verdict {
-    succeed(request, style, 202, |out| {
+    succeed(request, style, 202, || {
         let mut digits = [0; _];
         let records = as_text(Value::Number(records as u64).text(&mut digits).unwrap_or_default());
-        out.extend(["{\"topic\":\"", as_text(topic), "\",\"queued\":", records, "}\n"]);
+        ["{\"topic\":\"", as_text(topic), "\",\"queued\":", records, "}\n"].concat()
     })
 }
 
-pub fn settled(
-    request: &Request,
-    style: Style,
-    topic: &[u8],
-    results: &[Result<Delivery, Failure>],
-) -> Verdict {
-    let last = results.last().map(|result| result.map_err(|failure| failure.reason.name()));
-    if let Some(context) = RequestContext::of_or_new(request) {
-        context.last.set(last);
-    }
-    let list = |out: &mut String| {
-        out.reserve(topic.len() + 40 * (1 + results.len()));
-        out.extend(["\"topic\":\"", as_text(topic), "\",\"records\":["]);
-        for (position, result) in results.iter().enumerate() {
-            out.push_str(if position > 0 { "," } else { "" });
-            let _ = match *result {
-                Ok(Delivery { partition, offset: Some(offset) }) => {
-                    write!(out, "{{\"partition\":{partition},\"offset\":{offset}}}")
-                }
-                Ok(Delivery { partition, offset: None }) => {
-                    write!(out, "{{\"partition\":{partition},\"offset\":null}}")
-                }
-                Err(Failure { reason, maybe_written }) => {
-                    write!(
-                        out,
-                        "{{\"error\":\"{}\",\"maybe_written\":{maybe_written}}}",
-                        reason.name()
-                    )
-                }
-            };
-        }
-        out.push(']');
-    };
+/// The answer with `ack=broker`. It is shown every result, and then those that it has to list.
+#[derive(Default)]
+pub struct Report {
+    first_failure: Option<Failure>,
+    may_have_written: bool,
+    last: Option<Result<Delivery, &'static str>>,
+    list: String,
+}
 
-    match results.iter().find_map(|result| result.err()) {
-        None => succeed(request, style, 200, |out| {
-            out.push('{');
-            list(out);
-            out.push_str("}\n");
-        }),
-        Some(failure) if results.iter().all(|result| result.is_err_and(|it| !it.maybe_written)) => {
-            Refusal::from(failure.reason).send(request)
+impl Report {
+    #[inline]
+    pub fn note(&mut self, result: Result<Delivery, Failure>) {
+        self.first_failure = self.first_failure.or(result.err());
+        self.may_have_written |= !result.is_err_and(|it| !it.maybe_written);
+        self.last = Some(result.map_err(|failure| failure.reason.name()));
+    }
+
+    pub fn needs_list(&self, style: Style) -> bool {
+        if self.first_failure.is_some() { self.may_have_written } else { style == Style::Json }
+    }
+
+    /// `topic` has been accepted, so it needs no escaping.
+    pub fn start_list(&mut self, topic: &[u8], records: usize) {
+        // With room for all, a long list is never copied.
+        self.list.reserve(topic.len() + 256 + 56 * records);
+        let start = if self.first_failure.is_some() { "," } else { "{" };
+        self.list.extend([start, "\"topic\":\"", as_text(topic), "\",\"records\":["]);
+    }
+
+    pub fn list(&mut self, result: Result<Delivery, Failure>) {
+        let out = &mut self.list;
+        out.push_str(if out.ends_with('[') { "" } else { "," });
+        let _ = match result {
+            Ok(Delivery { partition, offset: Some(offset) }) => {
+                write!(out, "{{\"partition\":{partition},\"offset\":{offset}}}")
+            }
+            Ok(Delivery { partition, offset: None }) => {
+                write!(out, "{{\"partition\":{partition},\"offset\":null}}")
+            }
+            Err(Failure { reason, maybe_written }) => {
+                write!(out, "{{\"error\":\"{}\",\"maybe_written\":{maybe_written}}}", reason.name())
+            }
+        };
+    }
+
+    pub fn send(self, request: &Request, style: Style) -> Verdict {
+        if let Some(context) = RequestContext::of_or_new(request) {
+            context.last.set(self.last);
         }
-        Some(failure) => {
-            let mut refusal = Refusal::new(504, failure.reason.name(), MAYBE_WRITTEN);
-            refusal.details.push(',');
-            list(&mut refusal.details);
-            refusal.send(request)
+        match self.first_failure {
+            None => succeed(request, style, 200, || self.list + "]}\n"),
+            Some(failure) if !self.may_have_written => {
+                Refusal::from(failure.reason).send(request, style)
+            }
+            Some(failure) => {
+                let details = self.list + "]";
+                Refusal { details, ..Refusal::maybe_written(failure.reason) }.send(request, style)
+            }
         }
     }
 }
 
-fn succeed(
-    request: &Request,
-    style: Style,
-    status: u16,
-    write_json: impl FnOnce(&mut String),
-) -> Verdict {
+fn succeed(request: &Request, style: Style, status: u16, json: impl FnOnce() -> String) -> Verdict {
     match style {
+        Style::Json => request.respond_with_own(status, JSON, json().into()),
         Style::Empty => request.respond(Response { status: 204, ..Response::default() }),
         Style::Gif => {
             // A pixel from a cache would record nothing.
             request.add_header("Cache-Control", "no-store");
             request.respond(Response { status: 200, content_type: "image/gif", body: GIF })
         }
-        Style::Json => {
-            let mut body = String::with_capacity(128);
-            write_json(&mut body);
-            request.respond(Response { status, content_type: JSON, body: body.as_bytes() })
+        Style::Bare if is_protobuf(request) => {
+            request.respond(Response { status: 200, content_type: PROTOBUF, body: b"" })
         }
+        Style::Bare => request.respond(Response { status: 200, content_type: JSON, body: b"{}" }),
     }
 }
 

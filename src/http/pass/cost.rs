@@ -3,11 +3,12 @@
 //! Each line makes a record, and each record may repeat what the client has sent only once, such as
 //! a long header. Without a limit, a request would cost its lines times its headers.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 
-use ngx_kafka_render::{Scratch, Value, Variables};
+use ngx_kafka_render::{Scratch, TraceParent, Value, Variables};
 
 use super::answer::Refusal;
+use crate::http::parts::{self, Part};
 use crate::http::variables::Variable;
 use crate::nginx::http::{Effort, Request};
 
@@ -24,10 +25,18 @@ pub struct Budget {
 }
 
 /// The variables as one record sees them. It charges the budget for what it gives out.
-pub struct RecordVariables<'a> {
-    pub request: &'a Request,
+pub struct RecordVariables<'a, 'r> {
+    pub request: &'r Request,
     pub value: &'a [u8],
     pub budget: &'a Budget,
+    pub trace: &'a Trace<'r>,
+}
+
+/// Finding these takes a search of all the headers, so it is done once for a body.
+#[derive(Default)]
+pub struct Trace<'r> {
+    header: OnceCell<Option<&'r [u8]>>,
+    parsed: OnceCell<Option<TraceParent<'r>>>,
 }
 
 impl Budget {
@@ -57,13 +66,29 @@ impl Budget {
     }
 }
 
-impl Variables<Variable> for RecordVariables<'_> {
+impl<'r> Trace<'r> {
+    #[inline(never)]
+    fn header(&self, request: &'r Request) -> Option<&'r [u8]> {
+        *self.header.get_or_init(|| parts::traceparent(request))
+    }
+
+    #[inline(never)]
+    fn parsed(&self, request: &'r Request) -> Option<TraceParent<'r>> {
+        *self.parsed.get_or_init(|| TraceParent::parse(self.header(request)?))
+    }
+}
+
+impl Variables<Variable> for RecordVariables<'_, '_> {
     #[inline]
     fn get<'a>(&'a self, variable: Variable, scratch: &'a mut Scratch) -> Value<'a> {
-        if let Variable::Body = variable {
-            return Value::Text(self.value);
-        }
-        let value = self.request.get(variable, scratch);
+        let Self { request, trace, .. } = self;
+        let value = match variable {
+            Variable::Body => return Value::Text(self.value),
+            Variable::Part(Part::TraceParent) => trace.header(request).into(),
+            Variable::Part(Part::TraceId) => trace.parsed(request).map(|it| it.trace_id).into(),
+            Variable::Part(Part::SpanId) => trace.parsed(request).map(|it| it.span_id).into(),
+            _ => request.get(variable, scratch),
+        };
         if let Value::Text(text) = value {
             self.budget.charge(text.len());
         }

@@ -1,54 +1,70 @@
 //! A request that waits for the broker.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::Range;
 use std::rc::{Rc, Weak};
 
 use ngx_kafka_client::{Delivery, Failure, Millis, Outcome};
 
-use super::answer::{self, Style};
+use super::answer::{Report, Style};
 use crate::http::CONTEXT;
 use crate::nginx::http::{Request, Suspended, Verdict};
-use crate::nginx::{Timer, clock, log};
+use crate::nginx::{Timer, log};
 use crate::worker::Driver;
 use crate::worker::listeners::{Listener, Ticket};
 
-/// The request's context owns it.
+/// One event withdraws this many records, and lists as many in the answer.
+const RECORDS_PER_EVENT: usize = 2048;
+
 pub struct Wait {
     ticket: Ticket,
-    /// It runs at the timeout, and in the event after the last outcome.
+    /// It runs at the deadline or in the event after the last outcome, and then until all is done.
     timer: Timer,
+    deadline: Millis,
     style: Style,
     request: OnceCell<Suspended>,
     records: RefCell<Records>,
+    /// It owns itself while it withdraws the records of a request that has gone.
+    abandoned: Cell<Option<Rc<Self>>>,
 }
+
+/// The request's context owns this. Dropping it, as when the client leaves, withdraws the records.
+pub struct Waiting(Rc<Wait>);
 
 #[derive(Default)]
 struct Records {
     driver: Weak<Driver>,
     topic: Vec<u8>,
-    first_serial: u64,
+    /// Each has a serial and the position of its record, from which on both rise together.
+    runs: Vec<(u64, usize)>,
+    is_sliced: bool,
     results: Vec<Option<Result<Delivery, Failure>>>,
     unsettled: usize,
+    /// So many results are final and in the report, and so many of those are in its list.
+    closed: usize,
+    listed: usize,
+    report: Report,
     /// Only the first failure is logged.
     has_logged: bool,
 }
 
 impl Wait {
-    pub fn new(style: Style) -> Rc<Self> {
+    pub fn new(style: Style, deadline: Millis) -> Rc<Self> {
         Rc::new_cyclic(|this: &Weak<Self>| {
             let weak = this.clone();
             let timer = Timer::holding(Rc::new(move || {
                 if let Some(wait) = weak.upgrade() {
-                    wait.finish();
+                    wait.finish_some();
                 }
             }));
             Self {
                 ticket: Ticket::new(this.clone()),
                 timer,
+                deadline,
                 style,
                 request: OnceCell::new(),
                 records: RefCell::default(),
+                abandoned: Cell::new(None),
             }
         })
     }
@@ -57,63 +73,125 @@ impl Wait {
         self.ticket.id()
     }
 
-    /// Returns a verdict only if the request cannot wait.
+    pub fn deadline(&self) -> Millis {
+        self.deadline
+    }
+
+    /// These are the body's next records.
+    pub fn expect(&self, topic: &[u8], serials: Range<u64>) {
+        let records = &mut *self.records.borrow_mut();
+        topic.clone_into(&mut records.topic);
+        let count = (serials.end - serials.start) as usize;
+        records.runs.push((serials.start, records.results.len()));
+        records.results.resize(records.results.len() + count, None);
+        records.unsettled += count;
+    }
+
+    pub fn expect_slice(&self, topic: &[u8], serials: Range<u64>) {
+        self.expect(topic, serials);
+        self.records.borrow_mut().is_sliced = true;
+    }
+
+    /// All records are queued. Returns a verdict only if the request cannot wait.
     pub fn start(
-        self: Rc<Self>,
+        self: &Rc<Self>,
         request: &Request,
         driver: &Rc<Driver>,
         topic: &[u8],
-        serials: Range<u64>,
-        timeout: Millis,
     ) -> Option<Verdict> {
-        let unsettled = (serials.end - serials.start) as usize;
-        let driver = Rc::downgrade(driver);
-        let results = vec![None; unsettled];
-        self.records.replace(Records {
-            driver,
-            topic: topic.into(),
-            first_serial: serials.start,
-            results,
-            unsettled,
-            has_logged: false,
-        });
+        let mut records = self.records.borrow_mut();
+        records.driver = Rc::downgrade(driver);
+        topic.clone_into(&mut records.topic);
+        self.timer.set(self.deadline);
+        if records.unsettled == 0 {
+            self.timer.post();
+        }
+        drop(records);
+        let waiting = Waiting(self.clone());
         let Some((context, suspended)) = CONTEXT.suspend(request) else {
             return Some(Verdict::page(500));
         };
         self.request.get_or_init(|| suspended);
-        self.timer.set(clock::monotonic() + timeout);
-        context.wait.replace(Some(self));
+        context.wait.replace(Some(waiting));
         None
     }
 
-    fn finish(&self) {
+    fn finish_some(&self) {
+        let mut records = self.records.borrow_mut();
+        let abandoned = self.abandoned.take();
+        if !(records.close_some() && (abandoned.is_some() || records.list_some(self.style))) {
+            self.abandoned.set(abandoned);
+            return self.timer.hold_and_post();
+        }
         self.timer.cancel();
-        let mut records = self.records.take();
-        let results = records.withdraw();
-        if let Some(request) = self.request.get() {
-            request
-                .resume(|request| answer::settled(request, self.style, &records.topic, &results));
+        let Records { report, .. } = std::mem::take(&mut *records);
+        drop(records);
+        if let (Some(request), None) = (self.request.get(), abandoned) {
+            request.resume(|request| report.send(request, self.style));
         }
     }
 }
 
 impl Records {
-    /// Takes back what has not been sent, and returns what is known of each.
-    fn withdraw(&mut self) -> Vec<Result<Delivery, Failure>> {
-        let withdraw = |serial| Err(Driver::withdraw(&self.driver, serial));
-        self.results
-            .drain(..)
-            .zip(self.first_serial..)
-            .map(|(result, serial)| result.unwrap_or_else(|| withdraw(serial)))
-            .collect()
+    fn position_of(&self, serial: u64) -> Option<usize> {
+        let run = self.runs.partition_point(|&(first, _)| first <= serial).checked_sub(1)?;
+        let (first, position) = self.runs[run];
+        Some(position + (serial - first) as usize)
+    }
+
+    fn serial_at(&self, position: usize) -> u64 {
+        let (serial, first) = self.runs[self.runs.partition_point(|run| run.1 <= position) - 1];
+        serial + (position - first) as u64
+    }
+
+    /// Takes the record back if it has not been sent, and returns what is known of it.
+    fn close_next(&mut self) -> Result<Delivery, Failure> {
+        let withdraw = || Err(Driver::withdraw(&self.driver, self.serial_at(self.closed)));
+        let result = self.results[self.closed].unwrap_or_else(withdraw);
+        self.results[self.closed] = Some(result);
+        self.report.note(result);
+        self.closed += 1;
+        result
+    }
+
+    /// Returns whether all are closed.
+    fn close_some(&mut self) -> bool {
+        let most = if self.unsettled == 0 { 16 * RECORDS_PER_EVENT } else { RECORDS_PER_EVENT };
+        for _ in self.closed..self.results.len().min(self.closed + most) {
+            let _ = self.close_next();
+        }
+        self.closed == self.results.len()
+    }
+
+    /// Returns whether the report is whole.
+    fn list_some(&mut self, style: Style) -> bool {
+        if !self.report.needs_list(style) {
+            return true;
+        } else if self.listed == 0 {
+            self.report.start_list(&self.topic, self.results.len());
+        }
+        for result in self.results[self.listed..].iter().take(RECORDS_PER_EVENT).flatten() {
+            self.report.list(*result);
+            self.listed += 1;
+        }
+        self.listed == self.results.len()
+    }
+
+    /// Whether a large body has begun to go to Kafka. Nobody could tell its client which part of it
+    /// was written, so the rest then goes too.
+    fn must_go_on(&mut self) -> bool {
+        self.is_sliced
+            && self.closed == 0
+            && (self.unsettled < self.results.len()
+                || self.close_next().is_err_and(|failure| failure.maybe_written))
     }
 }
 
 impl Listener for Wait {
     fn outcome(&self, Outcome { serial, result, .. }: Outcome) {
         let records = &mut *self.records.borrow_mut();
-        let position = serial.wrapping_sub(records.first_serial) as usize;
-        let Some(slot) = records.results.get_mut(position) else { return };
+        let position = records.position_of(serial).filter(|&it| it >= records.closed);
+        let Some(slot) = position.and_then(|it| records.results.get_mut(it)) else { return };
         if let Err((failure, cause)) = &result
             && !std::mem::replace(&mut records.has_logged, true)
         {
@@ -124,14 +202,22 @@ impl Listener for Wait {
         // A producer that was rebuilt may report a record again.
         let is_new = slot.replace(result.map_err(|(failure, _)| failure)).is_none();
         records.unsettled -= usize::from(is_new);
-        if records.unsettled == 0 {
+        if records.unsettled == 0 && self.request.get().is_some() {
             self.timer.post();
         }
     }
 }
 
-impl Drop for Wait {
+impl Drop for Waiting {
     fn drop(&mut self) {
-        self.records.get_mut().withdraw();
+        let wait = &self.0;
+        let mut records = wait.records.borrow_mut();
+        if records.unsettled == 0 || records.must_go_on() {
+            *records = Records::default();
+            return wait.timer.cancel();
+        }
+        drop(records);
+        wait.abandoned.set(Some(wait.clone()));
+        wait.finish_some();
     }
 }

@@ -56,6 +56,23 @@ impl<T: Default> ContextKey<T> {
 
     /// The body must have been read. From now on, a client that leaves ends the request.
     pub fn suspend<'a>(&self, request: &'a Request) -> Option<(&'a T, Suspended)> {
+        let suspended = self.suspend_unwatched(request)?;
+        let request = request.0;
+        // SAFETY: the request is live, and this is nginx's own handler for one that waits.
+        // Closing a connection takes back its posted events.
+        unsafe {
+            (*request).read_event_handler = Some(ffi::ngx_http_test_reading);
+            // An end of stream that came with the request raises no event of its own.
+            let read = (*(*request).connection).read;
+            if (*read).pending_eof() != 0 {
+                ffi::ngx_post_event(read, &raw mut ffi::ngx_posted_events);
+            }
+        }
+        Some(suspended)
+    }
+
+    /// The body must have been read. The request goes on even if its client leaves.
+    pub fn suspend_unwatched<'a>(&self, request: &'a Request) -> Option<(&'a T, Suspended)> {
         let attached = self.attached(request).or_else(|| self.attach(request))?;
         let request = request.0;
         let link = Rc::new(Cell::new(request));
@@ -63,15 +80,9 @@ impl<T: Default> ContextKey<T> {
             earlier.set(std::ptr::null_mut());
         }
         // SAFETY: the request is live, and these are nginx's own handlers for one that waits.
-        // Closing a connection takes back its posted events.
         unsafe {
-            (*request).read_event_handler = Some(ffi::ngx_http_test_reading);
+            (*request).read_event_handler = Some(ffi::ngx_http_block_reading);
             (*request).write_event_handler = Some(ffi::ngx_http_request_empty_handler);
-            // An end of stream that came with the request raises no event of its own.
-            let read = (*(*request).connection).read;
-            if (*read).pending_eof() != 0 {
-                ffi::ngx_post_event(read, &raw mut ffi::ngx_posted_events);
-            }
         }
         Some((&attached.context, Suspended(link)))
     }
@@ -125,9 +136,15 @@ impl<T: Default> ContextKey<T> {
 impl Suspended {
     /// Answers and ends the request, unless it has ended. Call it from an event of its own.
     pub fn resume(&self, answer: impl FnOnce(&Request) -> Verdict) {
-        let request = self.0.replace(std::ptr::null_mut());
+        self.go_on(|request| Some(answer(request)));
+    }
+
+    /// Does as [`Self::resume`], but without a verdict the request goes on waiting. Returns false
+    /// if it had ended before, or has been suspended anew.
+    pub fn go_on(&self, work: impl FnOnce(&Request) -> Option<Verdict>) -> bool {
+        let request = self.0.get();
         if request.is_null() {
-            return;
+            return false;
         }
         // SAFETY: the request has not been freed, and still has the reference that reading its
         // body took. Its connection's structure outlives it.
@@ -135,13 +152,14 @@ impl Suspended {
             let connection = (*request).connection;
             (*(*(*connection).log).data.cast::<ffi::ngx_http_log_ctx_t>()).current_request =
                 request;
-            (*request).read_event_handler = Some(ffi::ngx_http_block_reading);
-            ffi::ngx_http_finalize_request(
-                request,
-                guard(Verdict::page(500), || answer(&Request(request))).0,
-            );
-            ffi::ngx_http_run_posted_requests(connection);
+            if let Some(verdict) = guard(Some(Verdict::page(500)), || work(&Request(request))) {
+                self.0.set(std::ptr::null_mut());
+                (*request).read_event_handler = Some(ffi::ngx_http_block_reading);
+                ffi::ngx_http_finalize_request(request, verdict.0);
+                ffi::ngx_http_run_posted_requests(connection);
+            }
         }
+        true
     }
 }
 

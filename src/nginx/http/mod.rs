@@ -17,4 +17,4 @@ pub use context::{ContextKey, Suspended};
 pub use layout::check as check_layout;
 pub use request::Request;
 pub use response::{Method, Response, Verdict};
-pub use value::{Effort, VariablesInUse};
+pub use value::{EachValue, Effort, PausedValues, VariablesInUse};

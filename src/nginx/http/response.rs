@@ -1,5 +1,6 @@
 //! Answering a request.
 
+use ngx::core::Pool;
 use ngx::ffi::{self, ngx_int_t, ngx_str_t};
 
 use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
@@ -7,6 +8,9 @@ use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
 use super::request::each_header;
 use super::{Request, flags};
 use crate::nginx::OK;
+
+/// A body up to this long is cheaper to copy than to keep.
+const COPIED: usize = 16 * 1024;
 
 /// What a content handler returns to nginx.
 #[must_use]
@@ -114,16 +118,45 @@ impl Request {
         }
     }
 
-    /// Responds where the body may not have been read. The client is not told to send it.
-    pub fn refuse(&self, response: Response) -> Verdict {
+    /// Comes before a response where the body may not have been read. The client is not told to
+    /// send it.
+    pub fn decline_body(&self) -> Result<(), Verdict> {
         // SAFETY: the request is live.
         unsafe { flags::set_expect_tested(self.0) };
-        self.discard_body().map_or_else(|verdict| verdict, |()| self.respond(response))
+        self.discard_body()
     }
 
     pub fn respond(&self, Response { status, content_type, body }: Response) -> Verdict {
-        // SAFETY: the request is live, each allocation is checked, and the body is copied to the
-        // request's pool.
+        let Some(copy) = self.allocate(body.len()) else { return Verdict::ERROR };
+        copy.copy_from_slice(body);
+        // SAFETY: the copy is in the request's pool.
+        unsafe { self.send(status, content_type, copy) }
+    }
+
+    /// Does as [`Self::respond`], and does not copy a long body.
+    pub fn respond_with_own(
+        &self,
+        status: u16,
+        content_type: &'static str,
+        body: Vec<u8>,
+    ) -> Verdict {
+        if body.len() <= COPIED {
+            return self.respond(Response { status, content_type, body: &body });
+        }
+        // SAFETY: the request's pool keeps the vector, and drops it at its own end.
+        unsafe {
+            match Pool::from_ngx_pool(self.fields().pool).allocate(body).as_mut() {
+                Some(kept) => self.send(status, content_type, kept),
+                None => Verdict::ERROR,
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `body` lives as long as the request's pool, and nothing else uses it.
+    unsafe fn send(&self, status: u16, content_type: &'static str, body: &mut [u8]) -> Verdict {
+        // SAFETY: the request is live, and the allocation is checked.
         unsafe {
             let request = self.0;
             let headers = &raw mut (*self.0).headers_out;
@@ -137,12 +170,16 @@ impl Request {
             if code == Verdict::ERROR.0 || code > OK || flags::header_only(&*request) {
                 return Verdict(code);
             }
-            let Some(buffer) = ffi::ngx_create_temp_buf((*request).pool, body.len()).as_mut()
-            else {
+            let buffer = ffi::ngx_pcalloc((*request).pool, size_of::<ffi::ngx_buf_t>());
+            let Some(buffer) = buffer.cast::<ffi::ngx_buf_t>().as_mut() else {
                 return Verdict::ERROR;
             };
-            std::ptr::copy_nonoverlapping(body.as_ptr(), buffer.pos, body.len());
-            buffer.last = buffer.pos.add(body.len());
+            let bytes = body.as_mut_ptr_range();
+            (buffer.start, buffer.end) = (bytes.start, bytes.end);
+            (buffer.pos, buffer.last) = (bytes.start, bytes.end);
+            // nginx takes an empty buffer only as a mark, which has no memory.
+            buffer.set_temporary((!body.is_empty()).into());
+            buffer.set_sync(body.is_empty().into());
             buffer.set_last_buf(((*request).main == request).into());
             buffer.set_last_in_chain(1);
             let mut chain = ffi::ngx_chain_t { buf: buffer, next: std::ptr::null_mut() };

@@ -14,17 +14,18 @@ use slots::Slot;
 use super::Request;
 
 thread_local! {
-    static CURRENT: Cell<Option<*const [u8]>> = const { Cell::new(None) };
+    /// The record's place in its request, and its value.
+    static CURRENT: Cell<Option<(usize, *const [u8])>> = const { Cell::new(None) };
     /// How often nginx has asked for the current value.
     static READS: Cell<usize> = const { Cell::new(0) };
 }
 
 /// The variables of a configuration that `kafka_pass` has to look after.
 pub struct VariablesInUse {
-    /// Whether any directive but ours uses `$kafka_body`.
+    /// Whether any directive but ours uses `$kafka_body`, or anything uses `$kafka_index`.
     has_value: bool,
-    /// The indexes of those like `$arg_name`.
-    arguments: Vec<usize>,
+    /// The indexes of those like `$arg_name`, which search the request anew for each use.
+    searching: Vec<usize>,
     request_body: Option<usize>,
 }
 
@@ -37,11 +38,19 @@ pub struct EachValue<'a> {
     /// The variables that had no value before the first record, less those that have since been
     /// found not to depend on it.
     suspects: Vec<Suspect<'a>>,
-    /// nginx would search the query string anew for each use of these.
+    /// Each use of these would search the query string or the headers anew.
     pinned: Vec<Slot<'a>>,
     /// These two are kept only if there are several records.
     last_match: Option<LastMatch<'a>>,
     pool_growth: Option<PoolGrowth<'a>>,
+}
+
+/// An [`EachValue`] between two events, with its variables by their indexes.
+#[derive(Default)]
+pub struct PausedValues {
+    records_left: usize,
+    suspects: Vec<(usize, bool)>,
+    pinned: Vec<usize>,
 }
 
 struct Suspect<'a> {
@@ -61,9 +70,12 @@ impl Request {
     /// The answer is the same for every request of a configuration.
     pub fn variables_in_use(&self) -> VariablesInUse {
         let find = |name: &[u8]| self.slots().position(|slot| slot.name() == name);
+        let searches = |slot: &Slot| {
+            slot.is_argument() || matches!(slot.name(), b"kafka_trace_id" | b"kafka_span_id")
+        };
         VariablesInUse {
-            has_value: find(b"kafka_body").is_some(),
-            arguments: self.slots().filter(Slot::is_argument).map(Slot::index).collect(),
+            has_value: find(b"kafka_body").or(find(b"kafka_index")).is_some(),
+            searching: self.slots().filter(searches).map(Slot::index).collect(),
             request_body: find(b"request_body"),
         }
     }
@@ -78,8 +90,8 @@ impl Request {
             pool_growth: None,
         };
         if count > 1 {
-            let arguments = in_use.arguments.iter().filter_map(|&index| self.slot(index));
-            each.pinned.extend(arguments.filter(|slot| slot.pin()));
+            let searching = in_use.searching.iter().filter_map(|&index| self.slot(index));
+            each.pinned.extend(searching.filter(|slot| slot.pin()));
             each.last_match = LastMatch::of(self);
             each.pool_growth = Some(PoolGrowth::of(self));
         }
@@ -91,19 +103,42 @@ impl Request {
         each
     }
 
+    /// `paused` is from this request, whose body has several records.
+    pub fn resume_values(&self, paused: PausedValues) -> EachValue<'_> {
+        let suspect = |(index, is_tested)| Some(Suspect { slot: self.slot(index)?, is_tested });
+        EachValue {
+            records_left: paused.records_left,
+            suspects: paused.suspects.into_iter().filter_map(suspect).collect(),
+            pinned: paused.pinned.into_iter().filter_map(|index| self.slot(index)).collect(),
+            last_match: LastMatch::of(self),
+            pool_growth: Some(PoolGrowth::of(self)),
+        }
+    }
+
+    /// There is one only while a record is being made.
+    pub fn current_index(&self) -> Option<usize> {
+        READS.set(READS.get() + 1);
+        CURRENT.get().map(|(index, _)| index)
+    }
+
     /// The variable's own handler calls this. There is a value only while a record is being made.
     pub fn with_current_value<T>(&self, read: impl FnOnce(Option<&[u8]>) -> T) -> T {
         READS.set(READS.get() + 1);
         // SAFETY: the value is set only during `EachValue::with`, which borrows it and is further
         // up the stack. `read` cannot keep the borrow.
-        read(CURRENT.get().map(|value| unsafe { &*value }))
+        read(CURRENT.get().map(|(_, value)| unsafe { &*value }))
     }
 }
 
 impl<'a> EachValue<'a> {
-    /// Runs `render` while `$kafka_body` is `value`.
+    /// Runs `render` while `$kafka_index` is `index` and `$kafka_body` is `value`.
     #[inline]
-    pub fn with<T>(&mut self, value: &[u8], render: impl FnOnce() -> T) -> (T, Effort) {
+    pub fn with<T>(
+        &mut self,
+        index: usize,
+        value: &[u8],
+        render: impl FnOnce() -> T,
+    ) -> (T, Effort) {
         struct Unset;
         impl Drop for Unset {
             fn drop(&mut self) {
@@ -112,7 +147,7 @@ impl<'a> EachValue<'a> {
         }
 
         let _unset = Unset;
-        CURRENT.set(Some(value));
+        CURRENT.set(Some((index, value)));
         READS.set(0);
         let result = render();
         let reads = READS.get();
@@ -123,6 +158,14 @@ impl<'a> EachValue<'a> {
         }
         self.restore_last_match();
         (result, Effort { reads, allocated })
+    }
+
+    pub fn pause(mut self) -> PausedValues {
+        PausedValues {
+            records_left: self.records_left,
+            suspects: self.suspects.iter().map(|it| (it.slot.index(), it.is_tested)).collect(),
+            pinned: self.pinned.drain(..).map(Slot::index).collect(),
+        }
     }
 
     /// nginx does not record what a value was made from. So each variable that a record has needed

@@ -5,6 +5,7 @@ mod vector;
 
 use crate::output::Output;
 use plain::{copy_plain, is_plain};
+pub use vector::first_special;
 
 /// `log_format`'s `escape=` parameter.
 #[derive(Clone, Copy, Debug, PartialEq)]

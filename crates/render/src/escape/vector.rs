@@ -5,7 +5,7 @@
 
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 #[inline(always)]
-pub(super) fn first_special<const LAST: u8>(block: [u8; 16]) -> Option<usize> {
+pub fn first_special<const LAST: u8>(block: [u8; 16]) -> Option<usize> {
     use std::arch::x86_64::*;
 
     // SSE2 compares signed bytes only. This moves the plain range to the bottom of theirs.
@@ -25,7 +25,7 @@ pub(super) fn first_special<const LAST: u8>(block: [u8; 16]) -> Option<usize> {
 
 #[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
 #[inline(always)]
-pub(super) fn first_special<const LAST: u8>(block: [u8; 16]) -> Option<usize> {
+pub fn first_special<const LAST: u8>(block: [u8; 16]) -> Option<usize> {
     use std::arch::aarch64::*;
 
     // SAFETY: the target has NEON, and the load reads the block's 16 bytes.
@@ -45,10 +45,10 @@ pub(super) fn first_special<const LAST: u8>(block: [u8; 16]) -> Option<usize> {
     all(target_arch = "x86_64", target_feature = "sse2"),
     all(target_arch = "aarch64", target_feature = "neon", target_endian = "little")
 )))]
-pub(super) use portable as first_special;
+pub use portable as first_special;
 
 #[allow(dead_code, reason = "the fallback is compiled everywhere, to be tested everywhere")]
-pub(super) fn portable<const LAST: u8>(block: [u8; 16]) -> Option<usize> {
+pub fn portable<const LAST: u8>(block: [u8; 16]) -> Option<usize> {
     super::plain::find_special::<LAST>(&block)
 }
 

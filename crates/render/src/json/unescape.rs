@@ -4,7 +4,7 @@ use super::validate::code_unit;
 
 /// Gives `visit` the pieces of what stands between a string's quotes. An escape that is invalid, or
 /// is half of a pair, becomes U+FFFD.
-pub(crate) fn unescape(mut text: &[u8], mut visit: impl FnMut(&[u8]) -> Option<()>) -> Option<()> {
+pub fn unescape(mut text: &[u8], mut visit: impl FnMut(&[u8]) -> Option<()>) -> Option<()> {
     while let Some(backslash) = memchr::memchr(b'\\', text) {
         visit(&text[..backslash])?;
         let (character, rest) = split_escape(&text[backslash..]);

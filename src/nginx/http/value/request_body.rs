@@ -52,7 +52,7 @@ unsafe extern "C" fn on_get(
 ) -> ngx_int_t {
     guard(ffi::NGX_ERROR as _, || {
         let request = Request(request);
-        let body = request.body(<[u8]>::len).map(|(whole, _)| whole);
+        let body = request.body();
         // SAFETY: nginx passes a live request and a value to fill.
         unsafe { variables::fill(value, request.fields().pool, body.as_deref()) }
     })

@@ -20,8 +20,8 @@ fn a_mistake_in_the_configuration_is_named_with_its_line() {
         ("", "kafka_pass a/b", "\"a/b\""),
         ("", "kafka_pass t ack=all", "\"broker\" or \"buffer\""),
         ("", "kafka_pass t ack=broker ack=buffer", "duplicate"),
-        ("", "kafka_pass t split=words", "\"lines\""),
-        ("", "kafka_pass t respond=200", "\"json\", \"204\" or \"gif\""),
+        ("", "kafka_pass t split=words", "\"lines\" or \"json\""),
+        ("", "kafka_pass t respond=201", "\"json\", \"204\", \"gif\" or \"200\""),
         ("", "kafka_pass t timeout=soon", "\"soon\""),
         ("", "kafka_pass t timeout=0", "\"0\""),
         ("", "kafka_pass t ack=buffer timeout=1s", "\"ack=broker\""),
@@ -126,7 +126,7 @@ fn a_refused_request_writes_nothing() {
         assert_refusal(&response, 405, "method_not_allowed");
         assert_eq!(response.header("Allow"), Some("POST, PUT"));
     }
-    for coding in ["br", "deflate", "gzip, gzip", "gzip\r\nContent-Encoding: zstd"] {
+    for coding in ["br", "compress", "gzip, gzip", "gzip\r\nContent-Encoding: zstd"] {
         let response = post_with(nginx, "/one", &format!("Content-Encoding: {coding}\r\n"), "a");
         assert_refusal(&response, 415, "unsupported_encoding");
     }

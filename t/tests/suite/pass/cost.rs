@@ -9,6 +9,11 @@ use crate::fixtures::pass::*;
 use crate::fixtures::scene::{cluster, texts};
 
 const LONG: usize = 7000;
+const ONLY_THE_BODY: [&str; 3] = [
+    "--collect-atstart=no",
+    "--toggle-collect=*::module::http::on_body",
+    "--toggle-collect=*sliced::run_slice",
+];
 
 const MAPS: &str = r#"
     map $kafka_body $initial { ~^(.) $1; }
@@ -19,6 +24,7 @@ const MAPS: &str = r#"
     map $arg_long$kafka_body $with_argument { default a; }
     map $http_user_agent $fresh { volatile; ~Firefox firefox; }
     map $arg_last:$kafka_body $both { default a; }
+    map $kafka_trace_id$kafka_span_id$kafka_body $traced { default a; }
     kafka_format agent $http_user_agent;
     kafka_format whole escape=none $request_body;
     kafka_json cut { agent $http_user_agent number; }
@@ -55,9 +61,8 @@ fn what_does_not_depend_on_the_line_is_evaluated_for_the_request_and_not_for_eac
                    header=a:$browser header=b:$family$is_known header=c:$arg_last$arg_none$both;
     }";
     let instructions = |padding| {
-        let options = ["--collect-atstart=no", "--toggle-collect=*module::http::on_body"];
         let setup = setup(&format!("127.0.0.1:{}", free_port()), location);
-        let mut nginx = profiled(setup, &options).start();
+        let mut nginx = profiled(setup, &ONLY_THE_BODY).start();
         let (query, headers) = padded(padding);
         let response = post_with(&nginx, &format!("/{query}"), &headers, gzip("a\n".repeat(LINES)));
         assert_eq!(response.status, 202);
@@ -68,6 +73,26 @@ fn what_does_not_depend_on_the_line_is_evaluated_for_the_request_and_not_for_eac
     println!("{short} instructions with a short header and query, and {long} with long ones");
     // Even to copy the padding once for each line would take more.
     assert!(short > 1000 * LINES as u64 && long < short + 100 * LONG as u64);
+}
+
+#[test]
+fn the_headers_are_searched_for_a_trace_once_and_not_for_each_line() {
+    const LINES: usize = 1000;
+    const HEADERS: usize = 500;
+    let location = "location / {
+        kafka_pass t split=lines ack=buffer format=otlp key=$traced
+                   header=trace:$kafka_trace_id header=span:$kafka_span_id;
+    }";
+    let instructions = |headers| {
+        let setup = setup(&format!("127.0.0.1:{}", free_port()), location);
+        let mut nginx = profiled(setup, &ONLY_THE_BODY).start();
+        let response = post_with(&nginx, "/", &"a: 1\r\n".repeat(headers), "a\n".repeat(LINES));
+        assert_eq!(response.status, 202);
+        Profile::of(&mut nginx).instructions()
+    };
+    let [few, many] = [1, HEADERS].map(instructions);
+    println!("{few} instructions with one header, and {many} with many");
+    assert!(few > 1000 * LINES as u64 && many < few + (HEADERS * LINES) as u64);
 }
 
 #[test]

@@ -6,4 +6,8 @@ mod cost;
 mod examples;
 mod faults;
 mod http;
+mod json;
 mod lifetime;
+mod senders;
+mod slices;
+mod when_down;
