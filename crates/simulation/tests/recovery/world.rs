@@ -330,7 +330,10 @@ impl World {
 
     fn note_departure(&mut self, worker: &Worker) {
         let is_taking = |slot: Slot| slot.get(Field::Source) + slot.get(Field::MovingFiles) != 0;
-        self.has_killed_adopter |= worker.slots.all().any(is_taking);
+        let is_moving = worker.slots.all().any(is_taking);
+        self.has_killed_adopter |= is_moving;
+        // Files move on the spool's thread, between the worker's events.
+        self.audit.has_broken_off_work |= is_moving;
         let master = self.masters.iter_mut().find(|it| it.id == worker.master).unwrap();
         master.gone_tokens.push(worker.threads.token.get());
     }
