@@ -283,8 +283,13 @@ impl Audit {
         assert!(delivered <= arrived + repeated, "{delivered} are counted, and {arrived} arrived");
         if self.doubts.is_empty() && self.masters == 1 && self.renamed.is_empty() {
             assert!(*recovered <= self.stale_copies, "{recovered} records came from nowhere");
+            // A copy on disk of a record whose sender saw its worker go is counted as refused already.
+            let sent = self.sent.iter().zip(copies);
+            let untold = sent
+                .filter(|&(it, &copies)| it.is_awaited && it.loss == Loss::Silent && copies > 0);
+            let fewest = arrived - self.stale_copies.min(untold.count() as u64);
             assert!(
-                (arrived..=arrived + recovered).contains(&delivered),
+                (fewest..=arrived + recovered).contains(&delivered),
                 "{delivered} are counted, and {arrived} arrived"
             );
             let offered = self.sent.len() as u64;
