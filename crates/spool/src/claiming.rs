@@ -11,6 +11,7 @@ impl<D: Disk> Spool<D> {
         &mut self,
         claim: Option<Predecessor>,
         reserved: Option<&[u64]>,
+        spares_new_tokens: bool,
     ) -> io::Result<()> {
         let mut files = self.list()?;
         let ours: BTreeSet<_> =
@@ -35,8 +36,12 @@ impl<D: Disk> Spool<D> {
         }
         let Some(reserved) = reserved else { return Ok(()) };
         let mut found = self.response.surveyed;
-        let mut unreserved = files.into_keys().filter(|token| !reserved.contains(token));
-        let result = unreserved.try_for_each(|token| self.claim(token, true, &mut found).map(drop));
+        let unreserved = files.into_keys().filter(|token| !reserved.contains(token)).collect();
+        let seen = std::mem::replace(&mut self.foreign_tokens, unreserved);
+        let is_due = |token: &u64| !spares_new_tokens || seen.contains(token);
+        let due: Vec<_> = self.foreign_tokens.iter().copied().filter(is_due).collect();
+        self.response.has_new_tokens = due.len() < self.foreign_tokens.len();
+        let result = due.into_iter().try_for_each(|it| self.claim(it, true, &mut found).map(drop));
         self.response.surveyed = found;
         result
     }

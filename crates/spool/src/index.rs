@@ -1,6 +1,6 @@
 //! Which of a file's records still wait, and which of those belong to a batch that has been sent.
 //!
-//! Notes name records by their ordinals. A batch stands until a later note names any of its records.
+//! Notes name records by their ordinals. A later note takes its records out of any earlier batch.
 
 use std::io;
 use std::ops::Range;
@@ -122,19 +122,14 @@ impl Index {
 
     /// `notes` are in the file's order.
     fn apply_notes(&mut self, notes: Vec<(Kind, NotedBatch)>) {
-        let mut sent_later = RangeSet::new();
+        let mut named_later = RangeSet::new();
         for (kind, note) in notes.into_iter().rev() {
-            let is_named =
-                |later: &RangeSet<u32>| note.ordinals.iter().any(|it| later.overlaps(it));
-            // Without numbers, what is left of a batch may have been sent again without a new note.
-            let has_ended = is_named(&sent_later)
-                || (note.history != History::MaybeWritten && is_named(&self.settled));
             if kind == Kind::Settled {
-                self.settled.extend(note.ordinals);
+                self.settled.extend(note.ordinals.iter().cloned());
             } else {
-                sent_later.extend(note.ordinals.iter().cloned());
-                self.batches.extend((!has_ended).then_some(note));
+                self.batches.extend(note.without(&named_later));
             }
+            named_later.extend(note.ordinals);
         }
         self.batches.reverse();
     }
@@ -157,6 +152,14 @@ impl Index {
 impl NotedBatch {
     fn of(block: &Block, ordinals: Vec<Range<u32>>) -> Self {
         Self { partition: block.destination.partition, history: block.history, ordinals }
+    }
+
+    /// What is left of a batch may have been written, and is not what its numbers stood for.
+    fn without(&self, others: &RangeSet<u32>) -> Option<Self> {
+        let ordinals: Vec<_> = self.ordinals.iter().flat_map(|range| others.gaps(range)).collect();
+        let is_whole = ordinals == self.ordinals;
+        let history = if is_whole { self.history } else { self.history.without_numbers() };
+        (!ordinals.is_empty()).then_some(Self { partition: self.partition, history, ordinals })
     }
 
     /// It keeps its numbers only if `parts` are all of its records.

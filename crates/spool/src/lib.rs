@@ -54,6 +54,8 @@ pub struct Spool<D> {
     cursor: leasing::Cursor,
     leases: Leases,
     census: Census,
+    /// The last survey saw files of these, and was not told that they are reserved.
+    foreign_tokens: BTreeSet<u64>,
     /// Files that are not ours, and have been reported.
     strangers: BTreeSet<String>,
     /// Files that have been reported for an error in reading. They are tried again.
@@ -75,6 +77,7 @@ impl<D: Disk> Spool<D> {
             cursor: leasing::Cursor::default(),
             leases: Leases::default(),
             census: Census::default(),
+            foreign_tokens: BTreeSet::new(),
             strangers: BTreeSet::new(),
             unreadable: BTreeSet::new(),
             response: SpoolResponse::default(),
@@ -101,7 +104,11 @@ impl<D: Disk> Spool<D> {
                 self.response.inspected = self.attempt(inspected).flatten();
             }
             if request.claim.is_some() || request.survey.is_some() {
-                let surveyed = self.survey(request.claim, request.survey.as_deref());
+                let surveyed = self.survey(
+                    request.claim,
+                    request.survey.as_deref(),
+                    request.spares_new_tokens,
+                );
                 self.attempt(surveyed);
             }
             if request.rewind {

@@ -26,6 +26,9 @@ pub struct SpoolRequest {
     pub claim: Option<Predecessor>,
     /// The spool claims every token that is not held, except for these.
     pub survey: Option<Vec<u64>>,
+    /// The survey only takes note of a token that the last one did not see. That may be a worker's
+    /// which has come and gone since the request was made.
+    pub spares_new_tokens: bool,
     pub rewind: bool,
     /// The worker has lost track of its leases, so all that are not settled end.
     pub recall_leases: bool,
@@ -67,6 +70,8 @@ pub struct SpoolResponse {
     /// What `claim` has not found is nowhere else either.
     pub is_claim_final: bool,
     pub surveyed: Found,
+    /// The survey has spared files, which another may take.
+    pub has_new_tokens: bool,
     pub stamp: Stamp,
     /// Records that were counted before, and have turned out damaged or gone.
     pub corrupt: usize,

@@ -47,6 +47,8 @@ pub struct Spooler {
     is_check_due: bool,
     has_room: bool,
     is_failing: bool,
+    /// The files of earlier runs have been taken over, so it is known how much room there is.
+    is_surveyed: bool,
     next_survey: Millis,
     next_claim: Millis,
     /// It spreads the surveys of a cluster's workers over time.
@@ -95,6 +97,7 @@ impl Spooler {
             is_check_due: false,
             has_room: true,
             is_failing: false,
+            is_surveyed: false,
             next_survey: 0,
             next_claim: 0,
             jitter: token,
@@ -187,6 +190,10 @@ impl Spooler {
         }
         self.bytes = response.bytes;
         self.oldest = response.oldest;
+        match response.has_new_tokens {
+            true => self.next_survey = now,
+            false => self.is_surveyed = true,
+        }
         handle.slot.set(Field::SpoolBytes, self.bytes);
         if let Some(topics) = &response.topics {
             handle.list_spooled(topics);
@@ -307,8 +314,7 @@ impl Spooler {
         let recall_leases = std::mem::take(&mut self.must_recall_leases);
         let mut request =
             SpoolRequest { now: self.host.wall_clock(), recall_leases, ..SpoolRequest::default() };
-        // The first survey tells how much room there is.
-        let is_surveyed = self.next_survey > 0;
+        let is_surveyed = self.is_surveyed;
         let is_due = std::mem::take(&mut self.is_check_due)
             || producer.is_filling()
             || stage >= Stage::Securing;
@@ -326,6 +332,7 @@ impl Spooler {
             let tokens =
                 handle.slots.of_cluster(&handle.name).map(|slot| slot.get(Field::SpoolToken));
             request.survey = Some(tokens.collect());
+            request.spares_new_tokens = true;
             self.next_survey = now + self.survey_interval(handle);
         }
         if now >= self.next_claim {
@@ -391,7 +398,7 @@ impl Spooler {
 
     /// Workers without files of their own take turns, so that all together keep the interval.
     fn survey_interval(&mut self, handle: &SlotHandle) -> Millis {
-        if self.bytes > 0 || self.is_failing || self.next_survey == 0 {
+        if self.bytes > 0 || self.is_failing || !self.is_surveyed {
             return SURVEY_INTERVAL;
         }
         let workers = handle.slots.owned_of_cluster(&handle.name).count().max(1) as Millis;

@@ -64,10 +64,14 @@ fn a_batch_loses_its_numbers_when_any_of_its_records_goes_another_way() {
     let (mut spool, disk, first) = leased();
     spool.serve(sending(0, first, &[0, 1, 2]));
     spool.serve(settled(first, &[1]));
-    assert_eq!(found(&disk), [(vec![0, 2, 3, 4, 5], History::Unsent)]);
+    assert_eq!(
+        found(&disk),
+        [(vec![0, 2], History::MaybeWritten), (vec![3, 4, 5], History::Unsent)]
+    );
     spool.serve(sending(5, first, &[0, 2]));
     spool.serve(sending(9, first, &[2, 3]));
-    assert_eq!(found(&disk), [(vec![2, 3], numbered(9)), (vec![0, 4, 5], History::Unsent)]);
+    let rest = (vec![4, 5], History::Unsent);
+    assert_eq!(found(&disk), [(vec![0], History::MaybeWritten), (vec![2, 3], numbered(9)), rest]);
 }
 
 #[test]
@@ -162,4 +166,16 @@ fn a_write_that_is_not_found_is_in_doubt_once_another_master_has_taken_files() {
     let response =
         Spool::new(disk, 3, 1000, 0).serve(SpoolRequest { inspect, ..SpoolRequest::default() });
     assert_eq!(response.inspected, Some(Inspection { records: 0, is_written: None }));
+}
+
+#[test]
+fn a_survey_spares_a_token_until_a_later_request_could_have_reserved_it() {
+    let (_, disk, _) = written(three_runs());
+    let mut spool = Spool::new(disk, 2, 1000, 0);
+    let mut survey = || {
+        let survey = Some(Vec::new());
+        let response = spool.serve(SpoolRequest { survey, spares_new_tokens: true, ..replay() });
+        (response.has_new_tokens, response.surveyed.records > 0)
+    };
+    assert_eq!([survey(), survey()], [(true, false), (false, true)]);
 }
