@@ -94,19 +94,17 @@ fn is_named(name: &[u8], names: &Names, candidate: &mut Candidate) -> bool {
     candidate.is_among(names)
 }
 
-/// Whether a string has `"name":` in it, as JSON inside JSON does. Deeper down, backslashes stand
-/// before the quotes.
+/// Whether a string has `"name":` in it, as JSON inside JSON does.
 fn holds_member(text: &[u8], names: &Names, word: &mut Candidate) -> bool {
     let mut follows_name = false;
     let mut is_found = false;
     if memchr::memchr(b'\\', text).is_some() {
         word.clear();
-        for_each_byte(text, |byte| match byte {
+        for_each_innermost_byte(text, |byte| match byte {
             b'"' => {
                 follows_name = word.is_among(names);
                 word.clear();
             }
-            b'\\' => {}
             b':' if follows_name => is_found = true,
             _ => {
                 follows_name &= byte.is_ascii_whitespace();
@@ -115,6 +113,13 @@ fn holds_member(text: &[u8], names: &Names, word: &mut Candidate) -> bool {
         });
     }
     is_found
+}
+
+/// Each level of JSON inside JSON doubles an escape's backslashes, so a row of them counts as one.
+fn for_each_innermost_byte(escaped: &[u8], mut visit: impl FnMut(u8)) {
+    for piece in escaped.chunk_by(|&first, &second| first != b'\\' || second != b'\\') {
+        for_each_byte(piece.strip_suffix(b"\\").unwrap_or(piece), &mut visit);
+    }
 }
 
 fn for_each_byte(escaped: &[u8], mut visit: impl FnMut(u8)) {

@@ -7,8 +7,11 @@ use super::names::Candidate;
 use super::{Draft, Names, REDACTED, Selection};
 
 pub(super) fn redact(value: &[u8], selection: &Selection, out: &mut Draft) -> Option<()> {
-    let (path, query) = value.split_at(path_len(value)?);
-    out.put(path);
+    let query = match split_scheme(value) {
+        Some((scheme, rest)) => put_up_to_parameters(scheme, rest, out),
+        None if is_query(value) => value,
+        None => return None,
+    };
     let mut candidate = Candidate::new();
     for (index, parameter) in query.split(|&byte| byte == b'&').enumerate() {
         if index > 0 {
@@ -36,26 +39,40 @@ pub fn may_have_secrets(query: &[u8], names: &Names) -> bool {
     !is_all_plain || memchr::memchr_iter(b'=', query).any(|at| names.has_end_of(&query[..at]))
 }
 
-/// Returns how much comes before any parameter, or `None` for what is neither a URI nor a query.
-fn path_len(value: &[u8]) -> Option<usize> {
-    if is_uri(value) {
-        // A query string may start as a path does, so its separators end the path too.
-        return Some(value.iter().take_while(|byte| !b"?#&;".contains(byte)).count());
-    }
-    // JSON, XML, multipart forms and binary data would otherwise pass as names without values.
-    let is_foreign = |&byte: &u8| byte <= b' ' || matches!(byte, b'"' | b'{' | b'<' | 0x7f);
-    let has_foreign_name =
-        |parameter: &[u8]| parameter.iter().take_while(|&&byte| byte != b'=').any(is_foreign);
-    (!value.split(|&byte| byte == b'&').any(has_foreign_name)).then_some(0)
-}
-
-/// A method may stand before it, as in `$request`.
-fn is_uri(value: &[u8]) -> bool {
+/// Splits a URI before its authority, or else before its path. A method may stand before it, as in
+/// `$request`. Returns `None` for what is not a URI.
+fn split_scheme(value: &[u8]) -> Option<(&[u8], &[u8])> {
     let method = value.iter().take_while(|byte| byte.is_ascii_uppercase()).count();
     let target = value[method..].strip_prefix(b" ").unwrap_or(value);
     let is_of_scheme = |byte: &&u8| byte.is_ascii_alphanumeric() || b"+-.".contains(byte);
-    let scheme = target.iter().take_while(is_of_scheme).count();
-    matches!(target, [b'/' | b'?', ..]) || target[scheme..].starts_with(b"://")
+    let rest = match target {
+        [b'/' | b'?', ..] => target,
+        _ => target[target.iter().take_while(is_of_scheme).count()..].strip_prefix(b"://")?,
+    };
+    Some(value.split_at(value.len() - rest.len()))
+}
+
+/// Writes the start of a URI without any user and password, and returns the rest.
+fn put_up_to_parameters<'a>(scheme: &[u8], mut rest: &'a [u8], out: &mut Draft) -> &'a [u8] {
+    let len_before =
+        |text: &[u8], ends: &[u8]| text.iter().take_while(|byte| !ends.contains(byte)).count();
+    out.put(scheme);
+    if let Some(at) = rest[..len_before(rest, b"/?#")].iter().rposition(|&byte| byte == b'@') {
+        out.put(REDACTED);
+        rest = &rest[at..];
+    }
+    // A query string may start as a path does, so its separators end the path too.
+    let (path, parameters) = rest.split_at(len_before(rest, b"?#&;"));
+    out.put(path);
+    parameters
+}
+
+/// JSON, XML, multipart forms and binary data would otherwise pass as names without values.
+fn is_query(value: &[u8]) -> bool {
+    let is_foreign = |&byte: &u8| byte <= b' ' || matches!(byte, b'"' | b'{' | b'<' | 0x7f);
+    let has_foreign_name =
+        |parameter: &[u8]| parameter.iter().take_while(|&&byte| byte != b'=').any(is_foreign);
+    !value.split(|&byte| byte == b'&').any(has_foreign_name)
 }
 
 /// Returns where the first value starts whose name is not one of these.
@@ -71,7 +88,8 @@ fn find_other(parameter: &[u8], names: &Names, name: &mut Candidate) -> Option<u
                 is_in_name = true;
                 name.clear();
             }
-            b'=' if is_in_name && !name.is_among(names) => return Some(at),
+            // A query that was encoded once too often has its values after `%3D`.
+            _ if byte == b'=' && is_in_name && !name.is_among(names) => return Some(at),
             b'=' => is_in_name = false,
             _ => name.push(byte),
         }

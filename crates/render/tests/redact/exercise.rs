@@ -50,7 +50,8 @@ pub fn query(input: &[u8]) {
     let dropping = Redactor::Query(Selection::Drop(Names::new(DROPPED)));
     let keeping = Redactor::Query(Selection::Keep(Names::new(KEPT)));
     if !redact::may_have_secrets(input, &Names::new(DROPPED)) {
-        assert!(apply(&dropping, input).is_none_or(|result| result == input));
+        let query = [b"?", input].concat();
+        assert_eq!(apply(&dropping, &query), Some(query));
     }
     // As a query string, the input might pass for a path.
     for start in ["/path?", "page=1&"] {
@@ -106,7 +107,9 @@ fn assert_redacted(original: &Value, result: &Value) {
             }
         }
         // It may hold JSON of its own.
-        (Value::String(text), _) if text.contains('"') && text.contains(':') => {
+        (Value::String(text), _)
+            if text.contains('"') && text.contains(':') || text.contains("\\u") =>
+        {
             assert!(result == original || result == "REDACTED");
         }
         _ => assert_eq!(original, result),

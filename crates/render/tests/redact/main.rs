@@ -120,11 +120,26 @@ fn a_query_loses_the_values_that_are_not_wanted() {
             ("x=a?q=1&page=2", "x=REDACTED&page=2"),
             ("/x&key=1", "/x&key=REDACTED"),
             ("x%26q=1", "x%26q=REDACTED"),
+            ("/a?token%3Da%26b&q=1", "/a?token%3DREDACTED&q=1"),
+            ("q%3D1=a&q=a%3Db", "q%3D1=REDACTED&q=a%3Db"),
         ],
     );
     let others = [r#"{"pw":"a?q=1"}"#, "<pw>a</pw>", "--b\r\nname=pw", "my pw is a", "\x1f\x08"];
     assert_not_understood(&keeping(), &others);
     assert_not_understood(&dropping(), &others);
+}
+
+#[test]
+fn a_uri_loses_its_user_and_password() {
+    let cases = [
+        ("https://a:b;c&d@e@host/f@g?q=h@i", "https://REDACTED@host/f@g?q=h@i"),
+        ("GET ftp://a@host HTTP/1.1", "GET ftp://REDACTED@host HTTP/1.1"),
+        ("https://a:b@host;pw=c", "https://REDACTED@host;pw=REDACTED"),
+        ("https://host?q=a@b", "https://host?q=a@b"),
+        ("/a://b@c", "/a://b@c"),
+    ];
+    assert_gives(&keeping(), &cases);
+    assert_gives(&dropping(), &cases);
 }
 
 #[test]

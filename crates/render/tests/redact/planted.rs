@@ -97,7 +97,13 @@ fn json_value(rng: &mut Rng, depth: usize, is_secret: bool) -> String {
             let elements = (0..rng.usize(..3)).map(|_| json_value(rng, depth - 1, is_secret));
             format!("[{}]", elements.collect::<Vec<_>>().join(" , "))
         }
-        5 => serde_json::to_string(&format!("{{\"Token\" :\"7\",\"q\":{digit}}}")).unwrap(),
+        5 => {
+            let name = pick(rng, &SECRET_NAMES);
+            let name = in_any_case(rng, name);
+            let space = pick(rng, &["", " ", "\r\n\t"]);
+            let inner = format!("{{{}{space}:\"7\",\"q\":{digit}}}", json_name(rng, &name));
+            (0..rng.usize(1..4)).fold(inner, |text, _| serde_json::to_string(&text).unwrap())
+        }
         _ => json_object(rng, depth - 1, is_secret),
     }
 }
