@@ -341,12 +341,14 @@ fn the_audit_example_logs_bodies_and_keeps_secrets_out() {
         ("POST /auth/login", "pin=s3cret"),
         ("PUT /users/1", r#"{"Password":"s3cret","name":"a"}"#),
         ("POST /form", "password=s3cret"),
+        ("PUT /keys", r#"{"newPassword":"s3cret","refresh_token":"s3cret"}"#),
     ];
     let expected = json!([
         [{"item": "tea"}, {"id": 7}],
         [null, null],
         [{"Password": "REDACTED", "name": "a"}, {"id": 7}],
         [null, {"id": 7}],
+        [{"newPassword": "REDACTED", "refresh_token": "REDACTED"}, {"id": 7}],
     ]);
     assert_eq!(Value::from(run(&origin, &requests)), expected);
     assert_eq!(run(&issuer, &[("POST /keys", "{}")]), [json!([{}, {"token": "REDACTED"}])]);
