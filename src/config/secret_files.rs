@@ -80,12 +80,8 @@ impl<T: Contents> Loaded<T> {
 }
 
 impl Loaded<String> {
-    /// An editor or a pasted line leaves these behind, and nobody sees them.
     pub fn warning_of_spaces(&self) -> Option<String> {
-        let path = self.path.as_ref().filter(|_| self.value.trim() != self.value)?;
-        Some(format!(
-            "the line in {path:?} starts or ends with white space, which is taken as part of it"
-        ))
+        secrets::warning_of_spaces(self.path.as_ref()?, &self.value)
     }
 }
 

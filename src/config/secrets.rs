@@ -24,6 +24,15 @@ pub fn read_line(path: &Path) -> Result<String, String> {
     }
 }
 
+/// An editor or a pasted line leaves these behind, and nobody sees them.
+pub fn warning_of_spaces(path: &Path, line: &str) -> Option<String> {
+    (line.trim() != line).then(|| {
+        format!(
+            "the line in {path:?} starts or ends with white space, which is taken as part of it"
+        )
+    })
+}
+
 /// Returns every line that is not blank. There is at least one.
 pub fn read_passwords(path: &Path) -> Result<Vec<String>, String> {
     let text = String::from_utf8(read(path, MAX_SECRET)?).ok().filter(|text| !text.contains('\0'));

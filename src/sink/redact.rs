@@ -96,6 +96,9 @@ fn read_hash(parameters: &[Value], conf: &Conf) -> Result<Redactor, String> {
         let text = format!("the key in {path:?} is short enough to be guessed; {advice},");
         conf.warn(&conf.place(), &text);
     }
+    if let Some(text) = secrets::warning_of_spaces(&path, key) {
+        conf.warn(&conf.place(), &format!("{text},"));
+    }
     Ok(Redactor::hash(key.as_bytes()))
 }
 

@@ -64,3 +64,13 @@ fn a_misplaced_key_is_not_shown_and_a_path_is_warned_of() {
     let message = Setup::new("kafka_redact $a $uri json 'drop=a, user.pw,';").test().unwrap();
     assert!(message.contains("\"user.pw\" is taken for one member's name"), "{message}");
 }
+
+#[test]
+fn a_space_at_either_end_of_a_key_gets_a_warning() {
+    for (end, warns) in [(" \n", true), ("\r\n", false)] {
+        let setup = Setup::new("kafka_redact $a $uri hash key_file=k;");
+        let output = setup.file("k", "s3cret".repeat(5) + end).test().unwrap();
+        assert_eq!(output.contains("/k\" starts or ends with white space"), warns);
+        assert!(!output.contains("s3cret"));
+    }
+}
