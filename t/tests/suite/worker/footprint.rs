@@ -8,6 +8,13 @@ use ngx_kafka_tests::{Nginx, Setup, require_kafka, wait_until};
 
 use crate::fixtures::scene::{Scene, cluster};
 
+/// Allocations, locks and system calls all go through the C library or nginx's pools.
+fn is_pure(name: &str) -> bool {
+    ["memcpy", "memmove", "memset", "memcmp", "memchr", "strncmp"]
+        .iter()
+        .any(|it| name.contains(it))
+}
+
 #[test]
 fn the_log_phase_makes_no_allocation_lock_or_system_call() {
     let broker = FakeBroker::start();
@@ -29,17 +36,39 @@ fn the_log_phase_makes_no_allocation_lock_or_system_call() {
 
     let profile = Profile::of(&mut nginx);
     assert!(profile.instructions() > 1_000_000 && broker.received().records > 1000);
-    // Allocations, locks and system calls all go through the C library or nginx's pools.
-    let is_pure = |name: &str| {
-        ["memcpy", "memmove", "memset", "memcmp", "memchr", "strncmp"]
-            .iter()
-            .any(|it| name.contains(it))
-    };
     let functions = profile.functions();
     assert!(functions.iter().any(|(binary, _)| binary.contains("/libc.so")));
     for (binary, name) in functions {
         assert!(!binary.contains("/libc.so") || is_pure(name), "{name} was called");
         assert!(!binary.ends_with("/nginx") || !name.contains("alloc"), "{name} was called");
+    }
+}
+
+#[test]
+fn ecs_otlp_and_the_redactors_allocate_only_from_the_requests_pool() {
+    let broker = FakeBroker::start();
+    // This pool never has to grow.
+    let http = cluster(&broker.server.address(), "")
+        + "request_pool_size 64k;
+           kafka_redact $a $remote_addr ip; kafka_redact $b $uri$args hash key_file=key;
+           kafka_redact $c $request_uri query keep=id; kafka_redact $d $http_body json drop=pw;
+           kafka_headers $e request; kafka_headers $f response;
+           kafka_json redacted extends=ecs { a $a; b $b; c $c; d $d json; e $e json; f $f json; }
+           kafka_topic t format=redacted; kafka_topic t format=otlp;";
+    let options = ["--collect-atstart=no", "--toggle-collect=*module::http::log_phase"];
+    let setup = Setup::serving(http).file("key", "0123456789abcdef");
+    let mut nginx = profiled(setup, &options).start();
+    let mut client = Client::new(nginx.port);
+    for _ in 0..100 {
+        client.send(b"GET /?id=1&sig=2 HTTP/1.1\r\nHost: a\r\nBody: {\"pw\":[1]}\r\n\r\n");
+    }
+
+    let profile = Profile::of(&mut nginx);
+    assert!(profile.instructions() > 1_000_000 && broker.received().records == 200);
+    for (binary, name) in profile.functions() {
+        // Request ids come from the kernel.
+        let is_allowed = is_pure(name) || name.contains("getrandom");
+        assert!(!binary.contains("/libc.so") || is_allowed, "{name} was called");
     }
 }
 
