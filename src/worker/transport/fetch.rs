@@ -30,8 +30,17 @@ pub struct HttpFetcher {
 struct Fetch {
     deadline: Millis,
     progress: Progress,
-    /// The client's id and secret, if this fetch has used them.
+    trial: Trial,
+}
+
+/// What a fetch has shown about the client's id and secret.
+#[derive(Default)]
+struct Trial {
+    /// They are there if the fetch has used them.
     client: Option<Credential>,
+    /// The issuer has judged them. Issuers differ in how they refuse, so any answer counts that is
+    /// not that of an outage.
+    is_judged: bool,
 }
 
 enum Progress {
@@ -64,13 +73,13 @@ impl HttpFetcher {
             file.discard_answer();
         }
         let progress = Progress::Before(self.service.source.fetch(clock::wall()));
-        Fetch { deadline: now + self.timeout, progress, client: None }
+        Fetch { deadline: now + self.timeout, progress, trial: Trial::default() }
     }
 
     fn take_step(
         &mut self,
         progress: Progress,
-        client: &mut Option<Credential>,
+        trial: &mut Trial,
         services: &Services,
         now: Millis,
     ) -> Result<Outcome, String> {
@@ -78,7 +87,7 @@ impl HttpFetcher {
         let next_step = match progress {
             Progress::Before(Step::Done(result)) => return result.map(Outcome::Granted),
             Progress::Before(Step::Password(next)) => match self.password.poll(services, now) {
-                Poll::Ready(credential) => next(client.insert(credential).clone()),
+                Poll::Ready(credential) => next(trial.client.insert(credential).clone()),
                 Poll::Pending => return blocked(Step::Password(next)),
             },
             Progress::Before(Step::Read(path, next)) => match self.read(&path, services) {
@@ -94,11 +103,16 @@ impl HttpFetcher {
                         Poll::Pending => return blocked(Step::Send(request, next)),
                     },
                 };
+                trial.is_judged = false;
                 let call = HttpCall::start(&request, tls, self.failures, services)?;
                 return Ok(Outcome::Advanced(Progress::Calling(Box::new(call), next)));
             }
             Progress::Calling(mut call, next) => match call.poll(services) {
-                Poll::Ready(response) => next(response?),
+                Poll::Ready(response) => {
+                    let response = response?;
+                    trial.is_judged = !matches!(response.status, 408 | 429 | 502..=504);
+                    next(response)
+                }
                 Poll::Pending => return Ok(Outcome::Blocked(Progress::Calling(call, next))),
             },
         };
@@ -122,13 +136,13 @@ impl HttpFetcher {
 
 impl Fetcher for HttpFetcher {
     fn poll(&mut self, services: &Services, now: Millis) -> Poll<Result<Grant, String>> {
-        let Fetch { deadline, mut progress, mut client } =
+        let Fetch { deadline, mut progress, mut trial } =
             self.fetch.take().unwrap_or_else(|| self.start(now));
         let result = loop {
-            match self.take_step(progress, &mut client, services, now) {
+            match self.take_step(progress, &mut trial, services, now) {
                 Ok(Outcome::Advanced(next)) => progress = next,
                 Ok(Outcome::Blocked(progress)) if now < deadline => {
-                    self.fetch = Some(Fetch { deadline, progress, client });
+                    self.fetch = Some(Fetch { deadline, progress, trial });
                     return Poll::Pending;
                 }
                 Ok(Outcome::Blocked(progress)) => break Err(self.explain_timeout(&progress)),
@@ -137,8 +151,7 @@ impl Fetcher for HttpFetcher {
             }
         };
         self.failures = self.failures.wrapping_add(result.is_err().into());
-        // Issuers differ in how they refuse a secret, so any failure counts against it.
-        if let Some(client) = &client {
+        if let Trial { client: Some(client), is_judged: true } = &trial {
             self.password.note_verdict(client, result.is_ok(), services);
         }
         Poll::Ready(result)

@@ -16,7 +16,7 @@ use ngx_kafka_tests::{
 };
 use serde_json::json;
 
-use crate::fixtures::login::{Mint, SHORT, replace_file, steady_load};
+use crate::fixtures::login::{LONG, Mint, SHORT, replace_file, steady_load};
 use crate::fixtures::scene::{assert_exactly_once, numbering};
 
 /// An nginx whose connections close as soon as they are idle, so that it keeps logging in.
@@ -211,4 +211,29 @@ fn an_oauth_clients_secret_is_read_again_and_half_of_one_costs_no_login() {
     let sent = load.stop();
     nginx.stop();
     assert_exactly_once(&kafka.admin.read(&topic), sent);
+}
+
+#[test]
+fn an_issuers_outage_is_not_held_against_a_changed_secret() {
+    let kafka = federated_kafka!();
+    let mint = Mint::new(kafka);
+    let outages = Mutex::new(vec![Answer::Status(503, String::new()), Answer::Raw(Vec::new())]);
+    let copy = mint.clone();
+    let issuer = Endpoint::start(move |_| {
+        let token = || Answer::ok(json!({ "access_token": copy.issue(None, LONG, &[]) }));
+        outages.lock().unwrap().pop().unwrap_or_else(token)
+    });
+    let (topic, setup) = mint.setup(&format!(
+        "sasl OAUTHBEARER; sasl_token_url {}; sasl_user nginx; sasl_password_file secret;
+         drain_timeout 60s; check_at_start off;",
+        issuer.url("/")
+    ));
+    let mut nginx = setup.file("secret", "first").start();
+    replace_file(&nginx, "secret", "second");
+    send_numbered(nginx.port, 0..1);
+    nginx.stop();
+    assert_exactly_once(&kafka.admin.read(&topic), 1);
+    let second = format!("Basic {}", STANDARD.encode("nginx:second"));
+    assert!(issuer.calls().iter().all(|call| call.header("authorization") == second));
+    assert_eq!(nginx.log_lines("does not work"), [""; 0]);
 }
