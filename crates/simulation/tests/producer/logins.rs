@@ -90,7 +90,9 @@ fn when_the_principal_changes_a_new_connection_takes_over_without_a_word() {
 
 #[test]
 fn a_broker_that_refuses_logins_is_left_alone_for_the_pause_that_is_asked() {
-    let config = Config { login_backoff: 2000, ..Config::default() };
+    // Each address has its own pause, so a name that leads to the same broker would add attempts.
+    let brokers = vec!["127.0.0.1:9092".parse().unwrap()];
+    let config = Config { login_backoff: 2000, brokers, ..Config::default() };
     let mut world = logged_in_with(Mechanism::OAuthBearer, 5000, config);
     world.run_for(5000);
     world.network.tokens.are_missing = true;
@@ -98,5 +100,6 @@ fn a_broker_that_refuses_logins_is_left_alone_for_the_pause_that_is_asked() {
     flow(&mut world, 10_000, [to(0)]);
     let broker = world.cluster.brokers[0].address;
     let times: Vec<_> = world.network.attempts.iter().filter(|it| it.1 == broker).collect();
-    assert!(times.len() > 3 && times.windows(2).all(|pair| pair[1].0 - pair[0].0 >= 1000));
+    let is_patient = times.windows(2).all(|pair| pair[1].0 - pair[0].0 >= 1000);
+    assert!(times.len() > 3 && is_patient, "{times:?}");
 }
