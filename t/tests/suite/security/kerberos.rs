@@ -5,7 +5,7 @@ use std::fs;
 use ngx_kafka_tests::http::send_numbered;
 use ngx_kafka_tests::kafka::federated::{Federated, Listener};
 use ngx_kafka_tests::kerberos::{Kdc, Realm};
-use ngx_kafka_tests::process::{SIGCONT, SIGSTOP};
+use ngx_kafka_tests::process::{SIGCONT, SIGQUIT, SIGSTOP};
 use ngx_kafka_tests::{Folder, Setup, federated_kafka, wait_until};
 
 use crate::fixtures::login::{assert_no_login_failed, steady_load};
@@ -96,6 +96,22 @@ fn a_kdc_that_does_not_answer_holds_up_no_request() {
     assert_eq!(nginx.log_lines("cannot be reached"), [""; 0]);
     kdc.signal(SIGCONT);
     assert_exactly_once(&kafka.admin.wait_for_records(&topic, 200), 200);
+}
+
+#[test]
+fn a_worker_that_is_exiting_gets_a_ticket_and_logs_in() {
+    let kafka = federated_kafka!();
+    let mut kdc = Kdc::new(&kafka.realm);
+    let topic = kafka.admin.new_topic(1);
+    let settings = login(kafka, "nginx", "nginx") + "drain_timeout 60s; check_at_start off;";
+    let mut nginx = setup(kafka, &kdc, &settings, &topic).start();
+    send_numbered(nginx.port, 0..10);
+    nginx.wait_for_log("the KDC cannot be reached");
+    nginx.signal(SIGQUIT);
+    nginx.wait_for_log("gracefully shutting down");
+    kdc.start();
+    nginx.wait();
+    assert_exactly_once(&kafka.admin.read(&topic), 10);
 }
 
 #[test]
