@@ -98,6 +98,10 @@ impl<C: Client + 'static> EventDriver<C> {
         self.transport.borrow()
     }
 
+    pub fn transport_mut(&mut self) -> &mut Transport {
+        self.transport.get_mut()
+    }
+
     /// Leaves nginx no connection or timer to complain about.
     pub fn stop(&self) {
         self.log_notices();

@@ -88,6 +88,11 @@ impl Cache {
         self.fetching_since = Some(now);
     }
 
+    /// The fetch that is under way will not be finished, so another is due.
+    pub fn abandon_fetch(&mut self) {
+        self.fetching_since = None;
+    }
+
     /// Returns a line for the log, if there is news that no login will report.
     pub fn finish_fetch(&mut self, result: Result<Grant, String>, now: Millis) -> Option<String> {
         let started_at = self.fetching_since.take().unwrap_or(now);

@@ -6,6 +6,7 @@ use std::rc::{Rc, Weak};
 
 use ngx_kafka_client::Millis;
 use ngx_kafka_client::consumer::check::{Checker, Report};
+use ngx_kafka_credentials::Cache;
 use ngx_kafka_recovery::{Host, Stage};
 
 use super::SharedReport;
@@ -32,6 +33,8 @@ pub struct CheckDriver {
     has_probes: bool,
     /// There is none between rounds, unless probes are coming.
     checker: RefCell<Option<EventDriver<Checker>>>,
+    /// Credentials wait here between checkers, since issuers may charge for each token.
+    credentials: Cell<Option<Cache>>,
     /// When the next round is due, if no probe asks for it sooner.
     due_at: Cell<Millis>,
     finished_at: Cell<Option<Millis>>,
@@ -56,6 +59,7 @@ impl CheckDriver {
             report,
             has_probes,
             checker: RefCell::default(),
+            credentials: Cell::default(),
             due_at: Cell::new(if cluster.client.check_at_start { 0 } else { Millis::MAX }),
             finished_at: Cell::default(),
             retry: Cell::new(RETRIES[0]),
@@ -87,7 +91,11 @@ impl CheckDriver {
             let host = WORKER.with_borrow(Worker::host)?;
             let client =
                 Checker::new(self.cluster.client.clone(), self.topics.clone(), host.seed()?);
-            *checker = Some(EventDriver::new(client, &self.cluster, self.this.clone(), host));
+            let driver = EventDriver::new(client, &self.cluster, self.this.clone(), host);
+            let driver = checker.insert(driver);
+            if let Some(cache) = self.credentials.take() {
+                driver.transport_mut().inherit(cache);
+            }
         }
         if let Some(checker) = &*checker {
             checker.change(|it| it.start(now));
@@ -135,7 +143,8 @@ impl CheckDriver {
     }
 
     fn disconnect(&self) {
-        if let Some(checker) = self.checker.take() {
+        if let Some(mut checker) = self.checker.take() {
+            self.credentials.set(checker.transport_mut().take_cache());
             checker.stop();
         }
     }

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::task::Poll;
 
 use ngx_kafka_client::{Client, ConnectionId, Credential, Event, Millis};
+use ngx_kafka_credentials::Cache;
 
 use super::fetch::HttpFetcher;
 use super::file_watch::{PasswordWatch, TokenFile};
@@ -124,6 +125,20 @@ impl Credentials {
             }
         }
         deadline
+    }
+
+    /// Returns what a service has given, for a successor to [inherit](Self::inherit).
+    pub fn into_cache(self) -> Option<Cache> {
+        match self.provider {
+            Provider::Renewed(renewer) => Some(renewer.into_cache()),
+            _ => None,
+        }
+    }
+
+    pub fn inherit(&mut self, cache: Cache) {
+        if let Provider::Renewed(renewer) = &mut self.provider {
+            renewer.inherit(cache);
+        }
     }
 
     /// Returns the connection to an endpoint, while there is one.

@@ -21,6 +21,7 @@ use broker_socket::{BrokerSocket, survive};
 use credentials::Credentials;
 use dns::Dns;
 use ngx_kafka_client::{Action, Client, ConnectionId, Millis};
+use ngx_kafka_credentials::Cache;
 use services::Services;
 use tls_source::TlsSource;
 
@@ -109,6 +110,18 @@ impl Transport {
     pub fn sockets(&self) -> impl Iterator<Item = &Socket> {
         let to_endpoint = self.credentials.as_ref().and_then(|it| it.socket());
         self.sockets.iter().filter_map(|(_, socket)| socket.socket()).chain(to_endpoint)
+    }
+
+    /// Ends its logins, and returns the credentials that it has fetched.
+    pub fn take_cache(&mut self) -> Option<Cache> {
+        self.credentials.take()?.into_cache()
+    }
+
+    /// Takes over the credentials of an earlier transport to the cluster, before its first turn.
+    pub fn inherit(&mut self, cache: Cache) {
+        if let Some(credentials) = &mut self.credentials {
+            credentials.inherit(cache);
+        }
     }
 
     pub fn close_all(&mut self) {

@@ -75,6 +75,16 @@ impl Renewer {
         if is_accepted { self.cache.note_accepted() } else { self.cache.note_refused() }
     }
 
+    pub fn into_cache(mut self) -> Cache {
+        self.cache.abandon_fetch();
+        self.cache
+    }
+
+    /// It comes before the first turn.
+    pub fn inherit(&mut self, cache: Cache) {
+        self.cache = cache;
+    }
+
     pub fn socket(&self) -> Option<&Socket> {
         self.fetcher.socket()
     }

@@ -301,6 +301,20 @@ fn a_revoked_token_is_replaced_long_before_it_would_expire() {
 }
 
 #[test]
+fn a_check_that_is_repeated_keeps_its_token() {
+    let kafka = federated_kafka!();
+    let token = Mint::new(kafka).issue(None, LONG, &[]);
+    let answer = json!({ "access_token": token, "expires_in": LONG });
+    let issuer = Endpoint::start(move |_| Answer::ok(&answer));
+    let settings = format!("{} {} check_at_start on;", kafka.trusting, client(&issuer.url("/")));
+    let nginx = numbering(&kafka.address(Listener::Known), &settings, "never-created").start();
+    nginx.wait_for_log("check failed: topic");
+    let logins = kafka.logins(&token);
+    wait_until("another check", || kafka.logins(&token) > logins);
+    assert_eq!(issuer.calls().len(), 1);
+}
+
+#[test]
 fn a_worker_that_is_exiting_fetches_a_token_and_logs_in() {
     let kafka = federated_kafka!();
     let mint = Mint::new(kafka);
