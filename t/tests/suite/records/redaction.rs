@@ -44,17 +44,20 @@ fn no_planted_secret_reaches_kafka_or_a_log_file() {
     }
 
     let records = scene.finish();
-    assert_eq!(records.len(), expected.len());
-    for ((record, value), (uri, was_read)) in records.iter().zip(parsed(&records)).zip(expected) {
+    let mut found = Vec::new();
+    for (record, value) in records.iter().zip(parsed(&records)) {
         let fields =
             ["dropped", "kept", "body"].map(|name| value[name].as_str().unwrap_or_default());
         let rest = format!("{} {}", value["headers"], record.headers);
         let key = record.key.as_deref().unwrap_or_default();
         assert!(!fields.iter().chain([&&*rest]).any(|it| has_secret(it.as_bytes())), "{record:?}");
         assert!(!has_secret(key), "{record:?}");
-        assert_eq!(value["dropped"], uri);
-        assert_eq!(value["body"].is_string(), was_read, "{value}");
+        found.push((fields[0].to_owned(), value["body"].is_string()));
     }
+    // A refused request is logged when its connection closes, which may be after the next one.
+    found.sort();
+    expected.sort();
+    assert_eq!(found, expected);
     let log = scene.nginx.folder().read("access.log");
     assert!(log.len() > 20_000 && !has_secret(&log));
 }
