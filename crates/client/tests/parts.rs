@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const COORDINATORS: [&str; 4] = ["mod", "send", "receive", "divert"];
+const COORDINATORS: [&str; 3] = ["mod", "send", "receive"];
 
 fn folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("src/producer")
@@ -46,4 +46,15 @@ fn a_part_knows_neither_the_producer_nor_a_later_part() {
             assert!(!paths.iter().any(|path| code.contains(path)), "`{name}` imports `{part}`");
         }
     }
+}
+
+#[test]
+fn the_producer_is_implemented_in_at_most_three_files() {
+    fn count(path: &Path) -> usize {
+        match fs::read_dir(path) {
+            Ok(entries) => entries.map(|entry| count(&entry.unwrap().path())).sum(),
+            Err(_) => code(path).contains("impl Producer {").into(),
+        }
+    }
+    assert!((1..=3).contains(&count(folder().parent().unwrap())));
 }

@@ -22,7 +22,7 @@ const ROOM_PAUSE: Millis = 100;
 
 pub(crate) struct DeadLetters {
     /// It is literal, so it is waited for without limit.
-    pub topic: TopicId,
+    topic: TopicId,
     /// These topics have been given up, and still have records to be made into letters. They go by
     /// their names, since an id may be used again meanwhile.
     unfinished: BTreeMap<Box<[u8]>, (Reason, Cause)>,
@@ -42,6 +42,10 @@ pub(crate) struct DeadLetter<'a> {
 impl DeadLetters {
     pub fn new(topic: TopicId) -> Self {
         Self { topic, unfinished: BTreeMap::new(), budget: 0, paused_until: 0 }
+    }
+
+    pub fn topic(&self) -> TopicId {
+        self.topic
     }
 
     /// Whether the records that fail for this reason in that topic are taken. A letter that fails is

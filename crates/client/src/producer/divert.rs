@@ -1,14 +1,29 @@
-//! From records that fail to dead letters. Without `dead_letter`, nothing here has any effect.
+//! Makes dead letters of records that fail.
 //!
 //! A letter is in the ring before its original leaves, so a death in between can only double it.
 
 use ngx_kafka_store::{Content, Envelope, Plain, Record, StoredRecord, flag};
 
+use super::accumulator::Accumulator;
 use super::batch::RecordRange;
+use super::completions::Completions;
+use super::context::Context;
 use super::dead_letter::{DeadLetter, DeadLetters};
 use super::ids::TopicId;
-use super::{Offer, Producer, Sender, Topic, name_of};
+use super::metadata::Metadata;
+use super::offer::{Offer, Sender, Topic};
+use super::scheduler::Scheduler;
 use crate::{Cause, MAX_TOPIC_LEN, Millis, Reason};
+
+/// The parts that it takes to put a letter into the ring.
+pub(super) struct Diverter<'a> {
+    pub letters: &'a mut DeadLetters,
+    pub accumulator: &'a mut Accumulator,
+    pub metadata: &'a mut Metadata,
+    pub scheduler: &'a mut Scheduler,
+    pub completions: &'a Completions,
+    pub cx: &'a mut Context,
+}
 
 /// Why records fail, and which of them have been made into dead letters.
 pub(super) struct Loss<'a> {
@@ -45,35 +60,28 @@ impl Originals {
     }
 }
 
-impl Producer {
-    /// A new record names no valid topic or partition. This does not allocate.
-    #[cold]
-    pub(super) fn refuse_invalid(
-        &mut self,
-        offer: Offer,
-        original: &dyn Content,
-        cause: Cause,
-        now: Millis,
-    ) -> Result<u64, Reason> {
+impl Diverter<'_> {
+    /// A new record names no valid topic or partition. Returns its letter's serial, if it gets one.
+    /// This does not allocate.
+    pub fn divert_new(&mut self, offer: Offer, original: &dyn Content, now: Millis) -> Option<u64> {
         let reason = Reason::InvalidTopic;
-        let is_covered = |letters: &DeadLetters| !matches!(offer.topic, Topic::Literal(id) if !letters.cover(id, reason));
-        if offer.sender == Sender::Absent && self.dead_letters.as_ref().is_some_and(is_covered) {
-            // A name that is too long shows that by one byte.
-            let mut buffer = [0; MAX_TOPIC_LEN + 1];
-            let name = name_of(offer.topic, &self.metadata);
-            let topic = &mut buffer[..name.len().min(MAX_TOPIC_LEN + 1)];
-            topic.copy_from_slice(&name[..topic.len()]);
-            let letter = DeadLetter { original, topic, reason, timestamp: offer.timestamp };
-            if let Ok(serial) = self.queue_letter(&letter, now) {
-                return Ok(serial);
-            }
-        }
-        self.refuse(offer, reason, cause)
+        let name = match offer.topic {
+            _ if offer.sender != Sender::Absent => return None,
+            Topic::Literal(id) if !self.letters.cover(id, reason) => return None,
+            Topic::Literal(id) => self.metadata[id].name().as_bytes(),
+            Topic::Given(name) | Topic::Variable(name) => name,
+        };
+        // A name that is too long shows that by one byte.
+        let mut buffer = [0; MAX_TOPIC_LEN + 1];
+        let topic = &mut buffer[..name.len().min(MAX_TOPIC_LEN + 1)];
+        topic.copy_from_slice(&name[..topic.len()]);
+        let letter = DeadLetter { original, topic, reason, timestamp: offer.timestamp };
+        self.queue_letter(&letter, now).ok()
     }
 
     /// Makes letters of the records that `is_chosen` picks by position, as far as they find room. The
     /// caller then fails all that were chosen.
-    pub(super) fn divert(
+    pub fn divert(
         &mut self,
         topic: TopicId,
         range: RecordRange,
@@ -81,7 +89,7 @@ impl Producer {
         loss: &mut Loss,
         now: Millis,
     ) {
-        if self.dead_letters.as_ref().is_some_and(|letters| letters.cover(topic, loss.reason)) {
+        if self.letters.cover(topic, loss.reason) {
             let mut originals = Originals::default();
             for (position, record) in range.records(self.accumulator.ring()).enumerate() {
                 if is_chosen(position) {
@@ -93,57 +101,30 @@ impl Producer {
     }
 
     /// Does the same for a whole queue of a topic that has been given up, which may be long. Returns
-    /// the records that the caller fails now. The others follow in [later events](Self::divert_more).
-    pub(super) fn divert_some(
+    /// the records that the caller fails now. If any are left, the topic is postponed.
+    pub fn divert_some(
         &mut self,
         topic: TopicId,
         range: RecordRange,
         loss: &mut Loss,
         now: Millis,
     ) -> RecordRange {
-        let letters = self.dead_letters.as_mut().filter(|it| it.cover(topic, loss.reason));
-        let Some(letters) = letters else { return range };
+        if !self.letters.cover(topic, loss.reason) {
+            return range;
+        }
         let mut originals = Originals::default();
         let mut records = 0;
-        for record in
-            range.records(self.accumulator.ring()).take_while(|it| letters.spend(it.size()))
-        {
+        let all = range.records(self.accumulator.ring());
+        for record in all.take_while(|it| self.letters.spend(it.size())) {
             originals.add(records, record);
             records += 1;
         }
         let records = self.queue_letters(topic, &originals, loss, true, now).unwrap_or(records);
-        if let Some(letters) = self.dead_letters.as_mut().filter(|_| records < range.len()) {
+        if records < range.len() {
             let name = self.metadata[topic].name();
-            letters.postpone(name, loss.reason, loss.cause, &mut self.cx.wake);
+            self.letters.postpone(name, loss.reason, loss.cause, &mut self.cx.wake);
         }
         range.first(records)
-    }
-
-    pub(super) fn divert_more(&mut self, now: Millis) {
-        let Some(letters) = &mut self.dead_letters else { return };
-        letters.start_event(now);
-        while let Some((name, reason, cause)) =
-            self.dead_letters.as_mut().and_then(|it| it.next_unfinished(&mut self.cx.wake))
-        {
-            if let Some(topic) = self.metadata.find(&name) {
-                self.fail_topic(topic, reason, &cause, now);
-            }
-        }
-    }
-
-    /// The topic may be usable again, so what is left of its records waits for it.
-    pub(super) fn stop_diverting(&mut self, topic: TopicId) {
-        if let Some(letters) = &mut self.dead_letters {
-            letters.spare(self.metadata[topic].name());
-        }
-    }
-
-    /// These records of the topic have been acknowledged.
-    pub(super) fn count_letters(&mut self, topic: TopicId, range: RecordRange) {
-        if self.dead_letters.as_ref().is_some_and(|letters| letters.topic == topic) {
-            let letters = range.records(self.accumulator.ring()).filter(DeadLetter::is_one);
-            self.completions.count_dead_lettered(letters.count());
-        }
     }
 
     /// With `may_wait` it stops where earlier letters leave no room, and returns that position.
@@ -163,16 +144,16 @@ impl Producer {
             let StoredRecord { topic, timestamp, key, value, ref headers, .. } = record;
             let original = &Plain { key, value, headers };
             let letter = DeadLetter { original, topic, reason: loss.reason, timestamp };
-            match (self.queue_letter(&letter, now), &mut self.dead_letters) {
-                (Ok(_), _) => loss.diverted.push(serial),
-                (Err(Reason::BufferFull), Some(letters))
-                    if may_wait && !self.accumulator.is_idle(letters.topic) =>
+            match self.queue_letter(&letter, now) {
+                Ok(_) => loss.diverted.push(serial),
+                Err(Reason::BufferFull)
+                    if may_wait && !self.accumulator.is_idle(self.letters.topic()) =>
                 {
-                    letters.wait_for_room(now);
+                    self.letters.wait_for_room(now);
                     end = Some(position);
                     break;
                 }
-                (Err(_), _) => {}
+                Err(_) => {}
             }
         }
         loss.diverted.sort_unstable();
@@ -181,9 +162,11 @@ impl Producer {
 
     /// Returns its serial. Nothing is counted, since it stands for a record that was.
     fn queue_letter(&mut self, letter: &DeadLetter, now: Millis) -> Result<u64, Reason> {
-        let Self { accumulator, metadata, scheduler, completions, dead_letters, cx, .. } = self;
-        let letters = dead_letters.as_ref().filter(|_| letter.has_room_for_headers());
-        let topic = letters.ok_or(Reason::TooLarge)?.topic;
+        if !letter.has_room_for_headers() {
+            return Err(Reason::TooLarge);
+        }
+        let Self { letters, accumulator, metadata, scheduler, completions, cx } = self;
+        let topic = letters.topic();
         let envelope = Envelope {
             topic: metadata[topic].name().as_bytes(),
             partition: None,

@@ -1,6 +1,6 @@
 //! The producer. [`Producer`] only coordinates: here for its owner, in `send` for what goes to
-//! brokers, in `receive` for what comes back, and in `divert` for dead letters. Each part below keeps
-//! its own state, and uses only those that stand above it in this list.
+//! brokers, and in `receive` for what comes back. Each part below keeps its own state, and uses
+//! only those that stand above it in this list.
 //!
 //! | Part | Owns |
 //! |-|-|
@@ -14,6 +14,7 @@
 //! | `partition` | One partition's state machine |
 //! | `encoder` | The request being encoded and compressed |
 //! | `accumulator` | The ring, routing and fairness, and lending records out or taking them in |
+//! | `divert` | The way from a record that fails to its dead letter |
 //! | `plan` | Which batches one request has room for |
 //! | `retry_policy` | Limited attempts, and which queues a failure counts against |
 
@@ -60,6 +61,7 @@ use completions::Completions;
 pub use completions::{Delivery, Failure, Fate, LeaseEnd, Outcome, Receipt, Release, Returned};
 use context::Context;
 use dead_letter::DeadLetters;
+use divert::Diverter;
 use encoder::RequestEncoder;
 use idempotence::Idempotence;
 pub use ids::TopicId;
@@ -380,6 +382,28 @@ impl Producer {
         let is_told = offer.sender != Sender::Absent;
         self.completions.count_failure(name, is_told, reason, &cause, &mut self.cx.wake);
         Err(reason)
+    }
+
+    /// The record names no valid topic or partition.
+    #[cold]
+    fn refuse_invalid(
+        &mut self,
+        offer: Offer,
+        content: &dyn Content,
+        cause: Cause,
+        now: Millis,
+    ) -> Result<u64, Reason> {
+        match self.diverter().and_then(|mut it| it.divert_new(offer, content, now)) {
+            Some(serial) => Ok(serial),
+            None => self.refuse(offer, Reason::InvalidTopic, cause),
+        }
+    }
+
+    /// There is none without `dead_letter`.
+    fn diverter(&mut self) -> Option<Diverter<'_>> {
+        let Self { dead_letters, accumulator, metadata, scheduler, completions, cx, .. } = self;
+        let letters = dead_letters.as_mut()?;
+        Some(Diverter { letters, accumulator, metadata, scheduler, completions, cx })
     }
 
     /// One of `count` records has been refused and counted. Returns the reason for them all.
@@ -850,7 +874,7 @@ impl Client for Producer {
             return;
         }
         self.watch_connections(now);
-        self.divert_more(now);
+        self.fail_postponed_topics(now);
         self.send_what_is_due(now);
         self.remove_excess_topics(now);
         let Context { config, network, notices, wake, .. } = &mut self.cx;

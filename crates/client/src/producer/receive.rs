@@ -7,6 +7,7 @@ use ngx_kafka_store::{Record, fail_point, flag};
 use super::Producer;
 use super::batch::{Batch, RecordRange};
 use super::completions::{Completions, Delivery, Failure};
+use super::dead_letter::DeadLetter;
 use super::divert::Loss;
 use super::idempotence::IdOutcome;
 use super::ids::{PartitionId, TopicId, TopicQueue};
@@ -504,7 +505,9 @@ impl Producer {
         mut loss: Loss,
         now: Millis,
     ) {
-        self.divert(batch.partition.topic, batch.range, &is_chosen, &mut loss, now);
+        if let Some(mut diverter) = self.diverter() {
+            diverter.divert(batch.partition.topic, batch.range, &is_chosen, &mut loss, now);
+        }
         self.fail(batch.partition, batch.range, |position, _| is_chosen(position), &loss);
     }
 
@@ -538,6 +541,48 @@ impl Producer {
         });
         self.idempotence.retire(ended);
         failed
+    }
+}
+
+/// Dead letters. Without `dead_letter`, nothing here has any effect.
+impl Producer {
+    /// Goes on with the topics whose records could not all become letters at once.
+    pub(super) fn fail_postponed_topics(&mut self, now: Millis) {
+        let Some(letters) = &mut self.dead_letters else { return };
+        letters.start_event(now);
+        while let Some((name, reason, cause)) =
+            self.dead_letters.as_mut().and_then(|it| it.next_unfinished(&mut self.cx.wake))
+        {
+            if let Some(topic) = self.metadata.find(&name) {
+                self.fail_topic(topic, reason, &cause, now);
+            }
+        }
+    }
+
+    /// Returns the records that are to fail now.
+    fn divert_some(
+        &mut self,
+        topic: TopicId,
+        range: RecordRange,
+        loss: &mut Loss,
+        now: Millis,
+    ) -> RecordRange {
+        self.diverter().map_or(range, |mut it| it.divert_some(topic, range, loss, now))
+    }
+
+    /// The topic may be usable again, so what is left of its records waits for it.
+    fn stop_diverting(&mut self, topic: TopicId) {
+        if let Some(letters) = &mut self.dead_letters {
+            letters.spare(self.metadata[topic].name());
+        }
+    }
+
+    /// These records of the topic have been acknowledged.
+    fn count_letters(&mut self, topic: TopicId, range: RecordRange) {
+        if self.dead_letters.as_ref().is_some_and(|letters| letters.topic() == topic) {
+            let letters = range.records(self.accumulator.ring()).filter(DeadLetter::is_one);
+            self.completions.count_dead_lettered(letters.count());
+        }
     }
 }
 

@@ -111,7 +111,9 @@ impl Producer {
             Routed::Nowhere(cause) => {
                 let oldest = accumulator.unassigned(topic).first(1);
                 let mut loss = Loss::new(Reason::UnknownTopic, &cause);
-                self.divert(topic, oldest, |_| true, &mut loss, now);
+                if let Some(mut diverter) = self.diverter() {
+                    diverter.divert(topic, oldest, |_| true, &mut loss, now);
+                }
                 self.fail_unassigned(topic, oldest, &loss);
             }
             Routed::NotYet => return false,
