@@ -11,7 +11,7 @@ use ngx_kafka_client::{
 };
 use ngx_kafka_store::Ring;
 
-use self::from_environment::Arguments;
+use self::from_environment::{Arguments, Takes};
 use super::secret_files::TlsFiles;
 use super::security::{self, Security};
 use super::values::{Value, arguments, one_of, quote, set_once, usage};
@@ -244,7 +244,7 @@ impl Draft {
             from_environment::warn_of_references(name, &values, conf);
             return self.apply(name, &values, conf);
         }
-        match from_environment::look_up(name, takes_one_argument(name), &values, conf)? {
+        match from_environment::look_up(name, takes(name), &values, conf)? {
             Arguments::Unknown => self.is_incomplete = true,
             Arguments::LeftOut => {}
             Arguments::Found { variable, words } => {
@@ -371,9 +371,13 @@ impl Draft {
     }
 }
 
-fn takes_one_argument(name: &str) -> bool {
-    SETTINGS.iter().any(|it| it.0 == name && matches!(it.2, One(_)))
-        || security::SETTINGS.iter().any(|it| it.0 == name && it.2 == Some(1))
+fn takes(name: &str) -> Takes {
+    match security::SETTINGS.iter().find(|it| it.0 == name) {
+        Some((_, "file", ..)) => Takes::File,
+        Some((_, _, Some(1), _)) => Takes::OneWord,
+        _ if SETTINGS.iter().any(|it| it.0 == name && matches!(it.2, One(_))) => Takes::OneWord,
+        _ => Takes::Words,
+    }
 }
 
 /// Whether the word is a `host:port`, which no setting's name is.

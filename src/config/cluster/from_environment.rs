@@ -8,6 +8,14 @@ pub const SUFFIX: &str = "_env";
 /// Azure Event Hubs has every client log in under this name.
 const AZURE_USER: &[u8] = b"$ConnectionString";
 
+/// What a setting takes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Takes {
+    File,
+    OneWord,
+    Words,
+}
+
 pub enum Arguments {
     Found {
         variable: String,
@@ -23,7 +31,7 @@ pub enum Arguments {
 /// takes one argument gets the whole value, so that no secret or path is ever split.
 pub fn look_up(
     setting: &str,
-    takes_one: bool,
+    takes: Takes,
     values: &[Value],
     conf: &mut Conf,
 ) -> Result<Arguments, ConfError> {
@@ -31,9 +39,8 @@ pub fn look_up(
     let words = match variable.read(conf)? {
         None => return Ok(Arguments::Unknown),
         Some(text) if text.is_empty() => return Ok(Arguments::LeftOut),
-        // Platforms such as Heroku put certificates and keys themselves in variables.
-        Some(text) if takes_one && is_pem(setting, &text) => vec![[b"data:", &text[..]].concat()],
-        Some(text) if takes_one => vec![text],
+        Some(text) if takes == Takes::File => vec![file(setting, variable.name, text, conf)?],
+        Some(text) if takes == Takes::OneWord => vec![text],
         Some(text) => {
             let words = text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
             words.map(Vec::from).collect()
@@ -60,10 +67,24 @@ pub fn warn_of_references(setting: &str, values: &[Value], conf: &Conf) {
     }
 }
 
-fn is_pem(setting: &str, text: &[u8]) -> bool {
-    setting.contains("certificate")
-        && !text.starts_with(b"data:")
-        && memchr::memmem::find(text, b"-----BEGIN").is_some()
+/// Returns the argument of a setting that takes a file. A variable that names none may well hold the
+/// secret itself, so it must not reach an error that shows the file's name.
+fn file(setting: &str, variable: &str, text: Vec<u8>, conf: &Conf) -> Result<Vec<u8>, String> {
+    let takes_pem = setting.contains("certificate");
+    if takes_pem && text.starts_with(b"data:") {
+        Ok(text)
+    } else if takes_pem && memchr::memmem::find(&text, b"-----BEGIN").is_some() {
+        // Platforms such as Heroku put certificates and keys themselves in variables.
+        Ok([b"data:", &text[..]].concat())
+    } else if let Err(error) = conf.file_path(&text).metadata() {
+        let other = if takes_pem { ", or PEM" } else { "" };
+        Err(format!(
+            "the environment variable \"{variable}\": \"{setting}\" takes a file's name{other}: \
+             {error}; the value is not shown, since it may be a secret"
+        ))
+    } else {
+        Ok(text)
+    }
 }
 
 /// Returns what follows the `$NAME`, `${NAME}` or `$(NAME)` that `text` starts with.

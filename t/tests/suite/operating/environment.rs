@@ -136,6 +136,31 @@ fn mistakes_are_named_and_secrets_are_not() {
 }
 
 #[test]
+fn a_secret_in_place_of_its_files_name_is_not_shown() {
+    for setting in [
+        "ssl_certificate_key",
+        "ssl_password_file",
+        "sasl_password_file",
+        "sasl_token_file",
+        "sasl_assertion_file",
+        "sasl_keytab",
+    ] {
+        for value in ["s3cret".into(), "s3cret/".repeat(1000)] {
+            let setup = Setup::new(cluster("a", &format!("{setting}_env SECRET;")));
+            let message = with_environment(setup, &[format!("SECRET={value}")]).test().unwrap_err();
+            assert!(!message.contains("s3cret"), "{message}");
+            assert!(
+                message.contains("\"SECRET\"") && message.contains("a file's name"),
+                "{message}"
+            );
+        }
+    }
+    let login = "sasl SCRAM-SHA-256; sasl_user a; sasl_password_file_env FILE;";
+    let setup = Setup::new(cluster("a", login)).file("my password", "s3cret");
+    with_environment(setup, &["FILE=my password"]).test().unwrap();
+}
+
+#[test]
 fn a_reference_to_a_variable_stays_literal_and_is_warned_of() {
     let test = |user: &str, password: &str| {
         let login = format!("sasl SCRAM-SHA-256; sasl_user {user}; sasl_password {password};");
