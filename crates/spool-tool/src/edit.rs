@@ -24,6 +24,9 @@ pub struct Edit {
 impl Edit {
     pub fn run(&self, segments: &mut Segments, out: &mut impl Write) -> io::Result<()> {
         let mut directory = Directory::new(segments.path().into(), b"");
+        if !directory.is_spool().map_err(|error| segments.explain(error))? {
+            return Err(segments.explain(io::Error::other("it is not the directory of a spool")));
+        }
         let is_free = if self.is_dry_run { directory.is_unused() } else { directory.enter_alone() };
         if !is_free.map_err(|error| segments.explain(error))? {
             let text = "a running nginx, or another run of this program, holds it: stop that first";

@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 
 use ngx_kafka_store::locks::{self, Kind};
 
-use super::{Disk, File, MAX_TOKEN, Stamp};
+use super::{Disk, File, MAX_TOKEN, Name, Stamp};
 
 const LOCK: &str = "lock";
 const IDENTITIES: u64 = MAX_TOKEN + 1;
@@ -37,6 +37,12 @@ impl Directory {
         is_root()
             && fs::metadata(&self.path).is_ok_and(|it| it.uid() != 0)
             && !self.path.join(LOCK).exists()
+    }
+
+    /// Whether it has a lock or a segment. Any other is probably a mistake, and must not get a lock.
+    pub fn is_spool(&self) -> io::Result<bool> {
+        let has_segment = self.list()?.iter().any(|name| Name::parse(name).is_some());
+        Ok(has_segment || self.path.join(LOCK).exists())
     }
 
     /// Whether neither an nginx nor anything else holds it. This changes nothing.

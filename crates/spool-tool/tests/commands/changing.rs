@@ -181,3 +181,20 @@ fn a_draft_is_synced_before_it_replaces_a_file_and_the_directory_after() {
     let calls: Vec<_> = trace.lines().map(|line| &line[..5]).collect();
     assert_eq!(calls, ["write", "fsync", "renam", "fsync", "write"]);
 }
+
+#[test]
+fn a_directory_that_is_no_spool_is_refused_and_gets_no_lock() {
+    let folder = three_files();
+    let other = Folder(folder.0.join("other"));
+    fs::create_dir(&other.0).unwrap();
+    fs::write(other.0.join("notes"), "mine").unwrap();
+    for words in ["retarget wrong right", "purge --topic wrong", "purge --topic wrong --dry-run"] {
+        other.run(words).assert_fails(1, "it is not the directory of a spool");
+    }
+    assert!(other.files().keys().eq(["notes"]));
+
+    // Files that have been copied from elsewhere come without one.
+    fs::remove_dir_all(&other.0).unwrap();
+    fs::remove_file(folder.0.join("lock")).unwrap();
+    assert!(folder.run("purge --topic wrong").success().starts_with("purged 5 records"));
+}
