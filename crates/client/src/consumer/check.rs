@@ -3,7 +3,7 @@
 //! A round asks a configured broker about the topics, and then logs in to each of their leaders.
 //! The connections are not a producer's, so a check holds up no record.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::network::{Connection, Network, News};
 use crate::report::Notices;
@@ -68,7 +68,7 @@ enum State {
 }
 
 impl Checker {
-    /// `seed` is as for a producer, and `topics` are valid names.
+    /// `seed` is as for a producer, and `topics` are valid names that differ.
     pub fn new(mut config: Config, topics: Vec<String>, seed: u128) -> Self {
         fastrand::Rng::with_seed(seed as u64).shuffle(&mut config.brokers);
         config.acks = Acks::All;
@@ -141,8 +141,11 @@ impl Checker {
         }
         let Some(round) = &mut self.round else { return };
         let may_create = self.config.auto_create_topics != AutoCreate::Off;
-        let topics: Vec<_> =
-            self.topics.iter().map(|name| leaders_of(name, response, may_create)).collect();
+        let mut described: BTreeMap<_, _> =
+            response.topics.clone().map(|it| (it.name, it)).collect();
+        let judge =
+            |name: &String| leaders_of(described.remove(name.as_bytes()), response, may_create);
+        let topics: Vec<_> = self.topics.iter().map(judge).collect();
         let leaders = || topics.iter().flatten().flatten();
         // A configured address is of no more interest, unless it is all that there is to report.
         round.visits.retain(|visit| {
@@ -298,11 +301,10 @@ impl Client for Checker {
 
 /// Returns the brokers that lead a topic's partitions, or why it cannot be written.
 fn leaders_of(
-    name: &str,
+    topic: Option<metadata::Topic>,
     response: &metadata::Response,
     may_create: bool,
 ) -> Result<Vec<Address>, String> {
-    let topic = response.topics.clone().find(|topic| topic.name == name.as_bytes());
     let topic = match topic.filter(|it| it.error != ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) {
         None if may_create => {
             Err("it does not exist (if the brokers create topics, its first record will)".into())
