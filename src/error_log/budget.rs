@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use ngx_kafka_client::{Fate, Millis, Producer, Receipt};
+use ngx_kafka_error_log::Queue;
 
 /// Lines may have one part in so many of the buffer, and of the spool.
 const SHARE: usize = 8;
@@ -15,6 +16,9 @@ pub struct Budget {
     /// These are the sizes of the lines in the buffer, oldest first.
     sizes: VecDeque<usize>,
     buffered: usize,
+    /// This counts the lines of earlier workers too, which take room here once they are adopted. No
+    /// receipt comes for those, so they count until a later line is delivered or spooled.
+    buffered_by_all: &'static AtomicU64,
     /// All workers have spooled this many bytes since Kafka last took a line.
     spooled: &'static AtomicU64,
     spool_share: u64,
@@ -23,11 +27,12 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn new(spooled: &'static AtomicU64, spool_size: Option<usize>) -> Self {
+    pub fn new(queue: &'static Queue, spool_size: Option<usize>) -> Self {
         Self {
             sizes: VecDeque::new(),
             buffered: 0,
-            spooled,
+            buffered_by_all: queue.buffered(),
+            spooled: queue.spooled(),
             spool_share: spool_size.map_or(u64::MAX, |size| (size / SHARE) as u64),
             last_taken: 0,
             is_exiting: false,
@@ -43,6 +48,7 @@ impl Budget {
         } else if self.spooled.load(Relaxed) + wanted as u64 > self.spool_share {
             self.sizes.is_empty() && now >= self.last_taken + PROBE_INTERVAL
         } else {
+            let wanted = wanted.max(self.buffered_by_all.load(Relaxed) as usize + size);
             self.is_exiting || self.sizes.is_empty() || wanted <= capacity / SHARE
         }
     }
@@ -50,6 +56,7 @@ impl Budget {
     pub fn take(&mut self, size: usize, now: Millis) {
         self.sizes.push_back(size);
         self.buffered += size;
+        self.buffered_by_all.fetch_add(size as u64, Relaxed);
         self.last_taken = now;
     }
 
@@ -57,6 +64,11 @@ impl Budget {
     pub fn settle(&mut self, receipt: &Receipt) {
         let bytes: usize = self.sizes.drain(..receipt.records.min(self.sizes.len())).sum();
         self.buffered -= bytes;
+        let left = |all: u64| match receipt.fate {
+            Fate::Failed { .. } => Some(all.saturating_sub(bytes as u64)),
+            _ => Some(self.buffered as u64),
+        };
+        _ = self.buffered_by_all.fetch_update(Relaxed, Relaxed, left);
         match receipt.fate {
             Fate::Spooled => _ = self.spooled.fetch_add(bytes as u64, Relaxed),
             Fate::Delivered { .. } => self.spooled.store(0, Relaxed),

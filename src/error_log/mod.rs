@@ -71,6 +71,6 @@ fn open_queue() -> Result<&'static Queue<'static>, String> {
 
 fn hear(line: &[u8]) {
     if let Some(queue) = QUEUE.get() {
-        queue.push(clock::wall(), line);
+        queue.push(clock::uncached_wall(), line);
     }
 }

@@ -1,6 +1,6 @@
 //! Takes lines out of the queue, and offers them as records.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 
 use ngx_kafka_client::{
@@ -24,7 +24,7 @@ const LINES_AT_EXIT: usize = 20_000;
 /// The first worker ships, which keeps lines in order. The others step in once a line has waited
 /// this long, since the first may be stuck or gone.
 const STEP_IN_AFTER: Millis = 1_000;
-const REPORT_INTERVAL: Millis = 10_000;
+const QUEUE_FULL: &str = "the error log's queue is full";
 
 pub struct Shipper {
     queue: Queue<'static>,
@@ -36,7 +36,6 @@ pub struct Shipper {
     budget: RefCell<Budget>,
     /// Lines that start so, and name the sink's topic, are about lines that Kafka has not taken.
     drop_prefix: String,
-    next_report: Cell<Millis>,
     ticket: Ticket,
     timer: Timer,
 }
@@ -59,9 +58,8 @@ impl Shipper {
                 sink: sink.clone(),
                 topic: driver.change(|producer| producer.add_literal_topic(&sink.topic)),
                 driver,
-                budget: Budget::new(queue.spooled(), spool_size).into(),
+                budget: Budget::new(queue, spool_size).into(),
                 drop_prefix: log::about_cluster(&cluster.name, "dropped "),
-                next_report: Cell::new(0),
                 ticket: Ticket::new(this.clone()),
                 timer: Timer::cancelable(Rc::new(move || {
                     if let Some(shipper) = weak.upgrade() {
@@ -88,12 +86,10 @@ impl Shipper {
     /// Returns how many lines have left the queue.
     fn ship(&self, limit: usize) -> usize {
         let now = clock::monotonic();
-        self.report_lost(now);
-        if self.queue.is_empty() {
-            return 0;
-        }
+        self.count_lost();
+        // This also ends the turn of a worker that has died, before its id can be used again.
         let turn = self.reader.borrow_mut().take_turn(process::id(), process::is_alive, now);
-        let Some(turn) = turn else { return 0 };
+        let Some(turn) = turn.filter(|_| !self.queue.is_empty()) else { return 0 };
         let mut text = Vec::new();
         // Lines do not go through `Driver::produce`, where each would put off a worker's exit. Each
         // is published before it leaves the queue, so that a kill cannot lose it.
@@ -133,7 +129,10 @@ impl Shipper {
                 Sender::Watching { id: self.ticket.id(), hears_failures: false, mark: false };
             match producer.offer(&offer(sender), &content, now) {
                 Ok(_) => budget.take(size, now),
-                Err(Reason::BufferFull | Reason::SpoolFull) => return None,
+                Err(reason @ (Reason::BufferFull | Reason::SpoolFull)) => {
+                    producer.forget_refusal(reason);
+                    return None;
+                }
                 Err(_) => {}
             }
         } else {
@@ -150,23 +149,14 @@ impl Shipper {
             return false;
         };
         let topic = [b"): topic \"", &self.sink.topic[..], b"\": "].concat();
-        memchr::memmem::find(rest, &topic).is_some()
+        let has = |text| memchr::memmem::find(rest, text).is_some();
+        has(&topic) && !has(QUEUE_FULL.as_bytes())
     }
 
-    fn report_lost(&self, now: Millis) {
-        if now < self.next_report.get() {
-            return;
-        }
-        let lost = self.queue.take_lost();
-        if lost > 0 {
-            self.next_report.set(now + REPORT_INTERVAL);
-            let topic = Topic::Literal(self.topic);
-            self.driver.change(|it| {
-                (0..lost).for_each(|_| it.count_refusal_in(topic, Reason::BufferFull))
-            });
-            let text =
-                format!("dropped {lost} records (buffer_full): the error log's queue is full");
-            log::cluster(log::ERROR, self.driver.name(), &text);
+    fn count_lost(&self) {
+        if let lost @ 1.. = self.queue.take_lost() as usize {
+            self.driver
+                .change(|it| it.count_drops(self.topic, lost, Reason::BufferFull, QUEUE_FULL));
         }
     }
 }
@@ -189,10 +179,7 @@ impl Task for Shipper {
     fn enter(&self, stage: Stage) {
         match stage {
             Stage::Draining => {}
-            Stage::Stopping => {
-                self.budget.borrow_mut().open_buffer();
-                self.next_report.set(0);
-            }
+            Stage::Stopping => self.budget.borrow_mut().open_buffer(),
             Stage::Stopped => return self.timer.cancel(),
             _ => return,
         }

@@ -1,5 +1,7 @@
 //! The times that nginx caches once per turn of its event loop.
 
+use std::time::{SystemTime, UNIX_EPOCH};
+
 use ngx::ffi;
 
 const _: () = assert!(size_of::<ffi::ngx_msec_t>() == 8, "the monotonic clock must not wrap");
@@ -16,6 +18,12 @@ pub fn monotonic() -> u64 {
 pub fn wall() -> u64 {
     let time = ffi::ngx_timeofday();
     time.sec as u64 * 1000 + time.msec as u64
+}
+
+/// Is like [`wall`], but asks the system, which a signal handler may do. The master's cached time is
+/// as old as its previous signal.
+pub fn uncached_wall() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as u64)
 }
 
 /// Reads the clocks again, for code that runs outside the event loop.

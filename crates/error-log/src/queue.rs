@@ -25,6 +25,7 @@ enum Word {
     Reader,
     Lost,
     Generation,
+    Buffered,
     Spooled,
 }
 
@@ -108,6 +109,11 @@ impl<'a> Queue<'a> {
         self.word(Word::Generation).fetch_add(1, AcqRel) + 1
     }
 
+    /// The readers keep here how many bytes they have put into buffers, which outlive them.
+    pub fn buffered(&self) -> &AtomicU64 {
+        self.word(Word::Buffered)
+    }
+
     /// The readers keep here how many bytes they have spooled since Kafka last took a line.
     pub fn spooled(&self) -> &AtomicU64 {
         self.word(Word::Spooled)
@@ -167,7 +173,9 @@ impl<'a> Reader<'a> {
         now: u64,
     ) -> Option<Turn<'a>> {
         let queue = self.queue;
-        let take = |other: u64| (other == 0 || !is_alive(other as u32)).then_some(process.into());
+        // A process that finds its own id there has inherited that from one that died.
+        let is_over = |other| other == 0 || other == process || !is_alive(other);
+        let take = |other: u64| is_over(other as u32).then_some(process.into());
         queue.word(Word::Reader).fetch_update(AcqRel, Acquire, take).ok()?;
         if self.watch(now) >= UNFINISHED_AFTER
             && let Some(Stall { tail, head, .. }) = self.stall
@@ -307,6 +315,7 @@ mod tests {
         let mut reader = Reader::new(queue(&words));
         mem::forget(reader.take_turn(1, |_| true, 0));
         assert!(reader.take_turn(2, |_| true, 0).is_none());
-        assert!(reader.take_turn(2, |process| process != 1, 0).is_some());
+        mem::forget(reader.take_turn(2, |process| process != 1, 0).unwrap());
+        assert!(reader.take_turn(2, |_| true, 0).is_some());
     }
 }

@@ -710,6 +710,19 @@ impl Producer {
         self.count_refusal_in(Topic::Given(b""), reason);
     }
 
+    /// Takes back the counts of the offer that has just been refused for this reason. Its sender keeps
+    /// the record, and will offer it again.
+    pub fn forget_refusal(&mut self, reason: Reason) {
+        self.completions.forget_refusal(reason);
+    }
+
+    /// Counts and logs new records that the caller has lost before it could offer them.
+    pub fn count_drops(&mut self, topic: TopicId, records: usize, reason: Reason, why: &str) {
+        let topic = self.metadata[topic].name().as_bytes();
+        self.completions.count_offered(records);
+        self.completions.count_loss(topic, records, false, reason, why, &mut self.cx.wake);
+    }
+
     /// Counts records that have been found in the spool. The owner accounts for their origin.
     pub fn count_spooled(&mut self, records: usize) {
         self.completions.count_spooled(records);

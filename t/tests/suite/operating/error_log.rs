@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use ngx_kafka_tests::fake_broker::FakeBroker;
 use ngx_kafka_tests::http::{Client, Load, request, send_numbered, send_raw};
@@ -245,8 +245,82 @@ fn a_flood_in_an_outage_is_counted_and_leaves_room_for_other_records() {
         assert_exactly_once(&door.kafka.wait_for_records(&door.topic, requests), requests);
         wait_until("the queue", || door.kafka.count_records(&errors) >= 17_000 - lost);
         let status = nginx.wait_for_counts(&[("buffered", 0), ("spooled", 0)]);
-        assert!(status.get("refused.buffer_full") + status.get("dropped.buffer_full") >= lost);
+        assert!(status.get("dropped.buffer_full") >= lost, "{status:?}");
+        assert_eq!(status.get("refused"), 0);
+        if !settings.contains("spool") {
+            wait_until("the topic to tell of the loss", || {
+                texts(&door.kafka.read(&errors)).iter().any(|line| line.contains("queue is full"))
+            });
+        }
     }
+}
+
+#[test]
+fn reloads_in_an_outage_give_lines_no_more_of_the_buffer() {
+    require_kafka!();
+    let mut door = Door::new(1);
+    let errors = door.kafka.new_topic(1);
+    let mut nginx = flooding(&door, "buffer 1m; drain_timeout 0;", &errors);
+    assert_eq!(nginx.get("/flood?lines=500&size=3000"), 200);
+    let buffered = |nginx: &Nginx| nginx.status("default").get("buffered");
+    wait_until("the lines to take their share", || buffered(&nginx) > 50);
+    for _ in 0..3 {
+        let before = buffered(&nginx);
+        nginx.reload();
+        wait_until("the new worker to take a line", || buffered(&nginx) > before);
+    }
+    assert!(buffered(&nginx) < 70, "{:?}", nginx.status("default"));
+
+    door.open();
+    wait_until("every line", || {
+        let records = door.kafka.read(&errors);
+        texts(&records).iter().filter(|line| line.contains("flood ")).count() == 500
+    });
+}
+
+#[test]
+fn a_line_that_waits_for_room_is_counted_once() {
+    require_kafka!();
+    let mut door = Door::new(1);
+    let errors = door.kafka.new_topic(1);
+    // At this level the outage's own lines do not get ahead of the long one.
+    let http = cluster(&door.address, "buffer 4k; retry_backoff 20ms max=200ms;")
+        + &format!("kafka_error_log {errors} crit format=raw;");
+    let locations = FLOOD.replace("@ACCESS@", &door.topic).replace("ngx.ERR", "ngx.CRIT");
+    let locations = format!("error_log flood.log; {locations}");
+    let nginx = lua::setup(&[], &http, &locations).with_status().start();
+    let mut sent = 0;
+    while nginx.status("default").get("buffer_bytes") < 2300 {
+        send_numbered(nginx.port, sent..sent + 1);
+        sent += 1;
+    }
+    assert_eq!(nginx.get("/flood?lines=1&size=3000"), 200);
+    let age = || nginx.status("default").0["oldest_record_age_seconds"].as_f64().unwrap();
+    let written_at = age();
+    wait_until("the line to be tried", || age() > written_at + 1.0);
+
+    door.open();
+    let status = nginx.wait_for_counts(&[("delivered", sent + 1)]);
+    assert_eq!((status.get("offered"), status.get("refused")), (sent + 1, 0));
+    assert_eq!(status.get(&format!("topics.{errors}.failed")), 0);
+}
+
+#[test]
+fn a_line_from_the_masters_signal_handler_has_the_present_time() {
+    require_kafka!();
+    let kafka = kafka::shared();
+    let topic = kafka.new_topic(1);
+    let http = cluster(&kafka.brokers(), "") + &format!("kafka_error_log {topic}; {SERVER}");
+    let mut nginx = Setup::new(http).start();
+    // Meanwhile the master sleeps, and its cached time falls behind.
+    nginx.get("/missing/");
+    kafka.wait_for_records(&topic, 1);
+    let killed_at = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as u64;
+    nginx.kill_worker(nginx.workers()[0]);
+    let line = wait_for("the master's line", || {
+        kafka.read(&topic).into_iter().find(|line| line.text().contains("exited on signal 9"))
+    });
+    assert!(line.timestamp >= killed_at, "{line:?} {killed_at}");
 }
 
 #[test]

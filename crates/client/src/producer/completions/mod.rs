@@ -106,6 +106,12 @@ impl Completions {
         self.by_topic.count_failed(topic, reason, 1);
     }
 
+    /// Takes back the counts of the last record, which was refused for this reason.
+    pub fn forget_refusal(&mut self, reason: Reason) {
+        self.stats.offered -= 1;
+        self.widen_refusal(reason, reason, 0);
+    }
+
     /// A refusal that has been counted for one record stands for that many, under `shared`.
     pub fn widen_refusal(&mut self, counted: Reason, shared: Reason, records: usize) {
         self.stats.refused[counted as usize] -= 1;
