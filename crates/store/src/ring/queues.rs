@@ -214,16 +214,10 @@ impl Ring {
         }
     }
 
-    /// Moves the first `count` records of `from` into `to`, after those at its front that `stay`.
-    pub fn restore(
-        &mut self,
-        from: QueueId,
-        count: usize,
-        to: QueueId,
-        stay: impl Fn(&Record) -> bool,
-    ) {
+    /// Moves the first `count` records of `from` into `to`, behind the first `staying` there.
+    pub fn restore(&mut self, from: QueueId, count: usize, to: QueueId, staying: usize) {
         let mut after = self.queue(to).first;
-        while after != NONE && stay(&self.linked(self.links.get(after))) {
+        for _ in 0..staying.min(self.backlog(to).records) {
             after = self.links.get(after).next;
         }
         for _ in 0..count.min(self.backlog(from).records) {

@@ -85,7 +85,7 @@ fn an_older_record_that_comes_back_to_the_queue_is_no_part_of_its_batch() {
         ring.publish_batch(queue, None);
         ring.transfer(queue, aside);
         ring.publish_batch(queue, numbered(3));
-        ring.restore(aside, 1, queue, |record| record.serial() < 4);
+        ring.restore(aside, 1, queue, 3);
     });
     assert_eq!(found, (vec![1, 2, 3], vec![0, 4], 0));
 }

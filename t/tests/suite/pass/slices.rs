@@ -120,6 +120,21 @@ fn a_client_that_leaves_later_takes_back_all_or_none() {
 }
 
 #[test]
+fn a_body_goes_to_the_spool_although_its_first_batch_has_no_answer() {
+    require_kafka!();
+    require_debug_module!();
+    let mut stage = Stage::start("spool spool after=10ms;");
+    // With a connection at hand, the first batch leaves while the rest is still being moved.
+    assert_eq!(post(&stage.nginx, "/broker", RECORDS.to_string()).status, 200);
+    let (stream, _) = stage.send_until("/buffer", "published");
+    stage.door.shut();
+    stage.faults.release("published");
+    assert_eq!(answer(&stream).status, 202);
+    stage.nginx.wait_for_counts(&[("spooled", RECORDS)]);
+    assert_exactly_once(&stage.door.drain(&stage.nginx), RECORDS + 1);
+}
+
+#[test]
 fn a_timeout_between_slices_is_503_and_writes_nothing() {
     require_kafka!();
     require_debug_module!();

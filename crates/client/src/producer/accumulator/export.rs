@@ -74,7 +74,8 @@ struct Rule {
     after: Millis,
     /// Once one of the queue's own records is due, the younger ones go with it.
     is_due: bool,
-    pinned_below: u64,
+    /// So many of the next records belong to a batch that has been sent.
+    pinned: usize,
     write_size: usize,
     room: usize,
 }
@@ -149,9 +150,9 @@ impl Accumulator {
                 }
             }
             if queue.partition().is_none_or(|id| id.lane == Lane::LIVE) {
-                let pinned_below = self.topics[queue.topic()].pinned_below(queue);
+                let pinned = self.topics[queue.topic()].pinned(queue);
                 let write_size = limits.write_size;
-                let rule = Rule { after, is_due: is_pressed, pinned_below, write_size, room };
+                let rule = Rule { after, is_due: is_pressed, pinned, write_size, room };
                 self.set_aside(queue, rule, &mut selection, metadata, completions, now);
             }
             if is_behind && selection.lacks_room {
@@ -190,8 +191,8 @@ impl Accumulator {
                 true
             });
         } else {
-            let (queue, pinned_below) = (queues.queue(origin), queues.pinned_below(origin));
-            self.ring.restore(self.export.queue, records, queue, |it| it.serial() < pinned_below);
+            let (queue, pinned) = (queues.queue(origin), queues.pinned(origin));
+            self.ring.restore(self.export.queue, records, queue, pinned);
             if let TopicQueue::Unassigned(topic) = origin {
                 self.route_later(topic, wake);
             }
@@ -261,11 +262,13 @@ impl Accumulator {
 
 impl Rule {
     fn choose(&mut self, record: &Record, selection: &mut Selection, now: Millis) -> Choice {
+        let is_pinned = self.pinned > 0;
+        self.pinned -= usize::from(is_pinned);
         if record.has(flag::LEASED) {
             return Choice::Skip;
         }
         self.is_due |= record.age(now) >= self.after;
-        if record.serial() < self.pinned_below || !self.is_due || record.has(flag::AWAITED) {
+        if is_pinned || !self.is_due || record.has(flag::AWAITED) {
             Choice::Skip
         } else if selection.bytes < self.write_size
             && selection.has_room(record.size() + Run::overhead(record.topic()), self.room)

@@ -156,6 +156,13 @@ impl TopicQueues {
         queue.partition().map_or(0, |id| self[id].pinned_below())
     }
 
+    /// Counts the records at the queue's front that belong to a batch. Serials do not tell that
+    /// exactly: a large body's records join their queue behind younger ones.
+    pub fn pinned(&self, queue: TopicQueue) -> usize {
+        let outstanding = queue.partition().and_then(|id| self[id].outstanding());
+        outstanding.map_or(0, |(batch, _)| batch.len())
+    }
+
     pub fn is_idle(&self, ring: &Ring) -> bool {
         ring.backlog(self.unassigned).records == 0
             && self.exporting == 0
