@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::io;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::rc::{Rc, Weak};
 
@@ -136,6 +137,13 @@ impl Driver {
         let driver = this.upgrade().filter(|_| !process::is_forked_child());
         let failure = driver.and_then(|it| it.change(|producer| producer.withdraw(serial)));
         failure.unwrap_or(Failure { reason: Reason::Timeout, maybe_written: true })
+    }
+
+    /// Does as [`Producer::withdraw_all_or_none`].
+    pub fn withdraw_all_or_none(this: &Weak<Self>, serials: Vec<Range<u64>>) {
+        if let Some(driver) = this.upgrade().filter(|_| !process::is_forked_child()) {
+            driver.change(|producer| producer.withdraw_all_or_none(serials));
+        }
     }
 
     /// A body `may_shrink` if it becomes several records or is cut by a format.

@@ -144,21 +144,20 @@ impl Records {
         serial + (position - first) as u64
     }
 
-    /// Takes the record back if it has not been sent, and returns what is known of it.
-    fn close_next(&mut self) -> Result<Delivery, Failure> {
+    /// Takes the record back if it has not been sent, and notes what is known of it.
+    fn close_next(&mut self) {
         let withdraw = || Err(Driver::withdraw(&self.driver, self.serial_at(self.closed)));
         let result = self.results[self.closed].unwrap_or_else(withdraw);
         self.results[self.closed] = Some(result);
         self.report.note(result);
         self.closed += 1;
-        result
     }
 
     /// Returns whether all are closed.
     fn close_some(&mut self) -> bool {
         let most = if self.unsettled == 0 { 16 * RECORDS_PER_EVENT } else { RECORDS_PER_EVENT };
         for _ in self.closed..self.results.len().min(self.closed + most) {
-            let _ = self.close_next();
+            self.close_next();
         }
         self.closed == self.results.len()
     }
@@ -177,13 +176,15 @@ impl Records {
         self.listed == self.results.len()
     }
 
-    /// Whether a large body has begun to go to Kafka. Nobody could tell its client which part of it
-    /// was written, so the rest then goes too.
-    fn must_go_on(&mut self) -> bool {
-        self.is_sliced
-            && self.closed == 0
-            && (self.unsettled < self.results.len()
-                || self.close_next().is_err_and(|failure| failure.maybe_written))
+    /// Nobody could tell a client that has left which part of its large body was written. So once
+    /// any record has gone to Kafka, the rest goes too.
+    fn withdraw_all_or_none(&self) {
+        if self.unsettled == self.results.len() {
+            let ends = self.runs.iter().skip(1).map(|run| run.1).chain([self.results.len()]);
+            let serials = (self.runs.iter().zip(ends))
+                .map(|(&(serial, start), end)| serial..serial + (end - start) as u64);
+            Driver::withdraw_all_or_none(&self.driver, serials.collect());
+        }
     }
 }
 
@@ -212,7 +213,11 @@ impl Drop for Waiting {
     fn drop(&mut self) {
         let wait = &self.0;
         let mut records = wait.records.borrow_mut();
-        if records.unsettled == 0 || records.must_go_on() {
+        let is_whole = records.is_sliced && records.closed == 0;
+        if is_whole {
+            records.withdraw_all_or_none();
+        }
+        if is_whole || records.unsettled == 0 {
             *records = Records::default();
             return wait.timer.cancel();
         }

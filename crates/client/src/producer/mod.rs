@@ -40,6 +40,7 @@ mod retry_policy;
 mod scheduler;
 mod send;
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use ngx_kafka_store::{
@@ -356,6 +357,13 @@ impl Producer {
             }
             Err(stays) => stays,
         })
+    }
+
+    /// Removes these awaited records in the next events, unless any may have been sent. They have
+    /// one topic and no outcome yet, and their serials rise.
+    pub fn withdraw_all_or_none(&mut self, serials: Vec<Range<u64>>) {
+        self.accumulator.abandon(serials, &self.metadata);
+        self.cx.wake.at_once();
     }
 
     /// Returns the fate of a record that was offered as awaited.

@@ -18,10 +18,12 @@ use crate::{Acks, Cause, Codec, ConnectionId, Level, Millis, Reason};
 
 /// One event takes at most this many records out of the unassigned queues.
 const ROUTED_PER_EVENT: usize = 8192;
+const WITHDRAWN_PER_EVENT: usize = 2048;
 
 impl Producer {
     pub(super) fn send_what_is_due(&mut self, now: Millis) {
         self.move_tentative(now);
+        self.withdraw_abandoned();
         self.route_backlogs(now);
         self.release_partitions(now);
         self.send_batches(now);
@@ -87,6 +89,14 @@ impl Producer {
         let Self { accumulator, scheduler, completions, cx, .. } = self;
         let refused = |record: Record, reason| completions.count_refused(reason, record.topic());
         accumulator.move_tentative(refused, scheduler, cx, now);
+    }
+
+    fn withdraw_abandoned(&mut self) {
+        for _ in 0..WITHDRAWN_PER_EVENT {
+            let Some(serial) = self.accumulator.next_abandoned() else { return };
+            self.withdraw(serial);
+        }
+        self.cx.wake.at_once();
     }
 
     fn route_backlogs(&mut self, now: Millis) {
@@ -255,6 +265,11 @@ impl Producer {
             if plan.has_partition(id) {
                 self.scheduler.pop_ready(leader);
                 postponed.push(id);
+                continue;
+            } else if self.accumulator.has_abandoned(id.topic, &self.metadata) {
+                self.scheduler.pop_ready(leader);
+                self.scheduler.park(id, Some(now + 1));
+                self.cx.wake.at(now + 1);
                 continue;
             }
             let sequence = match self.numbers_for(id, interruptions, now) {

@@ -169,6 +169,31 @@ fn a_record_is_withdrawn_unless_it_is_on_its_way() {
     world.audit(None);
 }
 
+#[test]
+fn many_records_are_withdrawn_all_or_none() {
+    const MANY: usize = 3000;
+    for is_one_sent in [false, true] {
+        let mut world = warm(Config::default());
+        world.cluster.brokers[1].is_frozen = true;
+        world.cluster.brokers[0].is_frozen = true;
+        // The first of the many waits behind this, so it does not show whether another has left.
+        world.offer(to(0)).unwrap();
+        world.run_for(100);
+        let first = world.offer(to(0)).unwrap();
+        world.offer(to(1)).unwrap();
+        if is_one_sent {
+            world.run_for(100);
+        }
+        (2..MANY).for_each(|_| _ = world.offer(to(2)).unwrap());
+        let runs = vec![first..first + 1, first + 1..first + MANY as u64];
+        world.producer.call(|it| it.withdraw_all_or_none(runs));
+        world.offer(to(2)).unwrap();
+        (0..2).for_each(|broker| world.cluster.revive(broker));
+        world.drain();
+        assert_eq!(world.cluster.counts("t"), if is_one_sent { [3, 2, MANY] } else { [2, 1, 2] });
+    }
+}
+
 /// The audit checks that what was called unwritten is absent, and the rest there once, in order.
 #[test]
 fn withdrawals_at_random_times_among_faults() {

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use ngx_kafka_tests::fake_broker::FakeBroker;
 use ngx_kafka_tests::faults::Faults;
 use ngx_kafka_tests::http::{self, Response};
 use ngx_kafka_tests::process::{SIGHUP, SIGTERM};
@@ -132,6 +133,34 @@ fn a_body_goes_to_the_spool_although_its_first_batch_has_no_answer() {
     assert_eq!(answer(&stream).status, 202);
     stage.nginx.wait_for_counts(&[("spooled", RECORDS)]);
     assert_exactly_once(&stage.door.drain(&stage.nginx), RECORDS + 1);
+}
+
+#[test]
+fn a_client_that_leaves_takes_back_nothing_once_any_partition_has_been_sent_to() {
+    require_debug_module!();
+    const FEW: usize = 2000;
+    let broker = FakeBroker::old();
+    let locations = "access_log order.log;
+         location / { kafka_pass mute-t split=json key=$kafka_index timeout=1h; }";
+    let (_faults, nginx) =
+        Faults::start(gateway(&broker.server.address(), "drain_timeout 0;", locations));
+    // This keeps the partition of the body's first record busy.
+    let _small = begin(&nginx, "/", "0");
+    wait_until("the first batch", || broker.received().records == 1);
+    let large = begin(&nginx, "/large", "0 ".repeat(FEW));
+    nginx.wait_for_counts(&[("buffered", 1 + FEW)]);
+    // This waits for its turn, and takes more events than the withdrawal would.
+    let take_a_turn = || {
+        let invalid = " ".repeat(1_000_000) + "]";
+        assert_refusal(&post(&nginx, "/", invalid), 400, "invalid_json");
+    };
+    take_a_turn();
+    drop(large);
+    wait_until("the request to end", || nginx.folder().text("order.log").contains("/large"));
+    take_a_turn();
+    // Nothing more is sent to a broker once it is found to be slow.
+    let refused = nginx.status("default").get("refused");
+    assert!(refused == 0 || refused == FEW, "{refused} were taken back");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //!
 //! Each topic has a queue for every lane of its partitions, and one for records that have no partition yet.
 
+mod abandoned;
 mod copies;
 mod export;
 mod fairness;
@@ -16,6 +17,7 @@ mod settle;
 mod tentative;
 mod topic_queues;
 
+use std::collections::VecDeque;
 use std::ops::Index;
 
 use ngx_kafka_store::{Backlog, PublishedBatch, QueueId, Ring};
@@ -55,6 +57,7 @@ pub(crate) struct Accumulator {
     copies: copies::Copies,
     noting: leased::Noting,
     tentative: tentative::Tentative,
+    abandoned: VecDeque<abandoned::Abandoned>,
     /// So many lanes repeat someone else's batch.
     repeats: usize,
     linger: Millis,
@@ -81,6 +84,7 @@ impl Accumulator {
             copies: Default::default(),
             noting: Default::default(),
             tentative: tentative::Tentative::new(&mut ring),
+            abandoned: VecDeque::new(),
             repeats: 0,
             linger: config.linger,
             partitioner: config.partitioner,
