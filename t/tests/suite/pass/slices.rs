@@ -7,7 +7,7 @@ use ngx_kafka_tests::fake_broker::FakeBroker;
 use ngx_kafka_tests::faults::Faults;
 use ngx_kafka_tests::http::{self, Response};
 use ngx_kafka_tests::process::{SIGHUP, SIGTERM};
-use ngx_kafka_tests::{Nginx, require_debug_module, require_kafka, wait_until};
+use ngx_kafka_tests::{Nginx, free_port, require_debug_module, require_kafka, wait_until};
 
 use crate::fixtures::pass::*;
 use crate::fixtures::scene::{Door, assert_exactly_once, assert_ordered, numbers};
@@ -264,4 +264,25 @@ fn a_last_record_that_is_refused_takes_all_with_it() {
     let refused = [("refused.too_large", 6 * RECORDS + 1), ("refused.buffer_full", RECORDS)];
     nginx.wait_for_counts(&refused);
     assert_exactly_once(&door.drain(&nginx), RECORDS);
+}
+
+#[test]
+fn mirrors_and_an_error_page_each_get_all_of_a_large_body() {
+    require_kafka!();
+    let mut scene = scene(
+        3,
+        "",
+        &format!("kafka_cluster down {{ brokers 127.0.0.1:{}; }}", free_port()),
+        "client_max_body_size 0;
+         location / {
+             mirror /broker; mirror /buffer; error_page 503 = @next;
+             kafka_pass t split=json cluster=down timeout=200ms;
+         }
+         location @next { kafka_pass @TOPIC@ split=json partition=0 timeout=1h; }
+         location /broker { internal; kafka_pass @TOPIC@ split=json partition=1 timeout=1h; }
+         location /buffer { internal; kafka_pass @TOPIC@ split=json partition=2 ack=buffer; }",
+    );
+    assert_eq!(post(&scene.nginx, "/", body()).status, 200);
+    scene.wait_for_records(3 * RECORDS);
+    assert!(numbers(&scene.finish()).into_iter().eq((0..3).flat_map(|_| 0..RECORDS)));
 }
