@@ -207,8 +207,9 @@ impl<'a> Maker<'a> {
         let Submission { sink, offer, .. } = self.submission;
         let Common { copied, budget, is_over_budget } = &mut *self.common;
         // The first record is always made, so a body of one is never refused for its cost.
-        if budget.is_spent() {
-            *is_over_budget = true;
+        *is_over_budget = budget.is_spent();
+        // A value may be as long as a body, and to make a key of that would hold up the worker.
+        if *is_over_budget || (value.len() > producer.max_record() && !sink.has_format()) {
             producer.count_refusal_in(offer.topic, Reason::TooLarge);
             return Err(Reason::TooLarge);
         }

@@ -121,6 +121,21 @@ fn many_bombs_at_once_are_refused_within_a_cap_on_memory_and_processor_time() {
     assert_eq!(sink.records("t"), 0);
 }
 
+/// The cap has room for the body, and not for a copy of its field.
+#[test]
+fn no_key_is_made_of_a_value_that_is_too_large_for_a_record() {
+    let sink = FakeBroker::old();
+    let http = cluster(&sink.server.address(), "buffer 64m;")
+        + "kafka_field $id /id;"
+        + &server(
+            "client_max_body_size 0; location / { kafka_pass t split=json key=$id timeout=1h; }",
+        );
+    let nginx = Setup::new(http).with_status().under(&["prlimit", "--data=120000000"]).start();
+    let body = compress("zstd", format!(r#"{{"id":"\n{}"}}"#, "x".repeat(60 << 20)));
+    assert_refusal(&post_with(&nginx, "/", "Content-Encoding: zstd\r\n", body), 413, "too_large");
+    nginx.wait_for_counts(&[("refused.too_large", 1)]);
+}
+
 #[test]
 fn fields_and_the_index_are_each_records_own_and_stay_text() {
     require_kafka!();
