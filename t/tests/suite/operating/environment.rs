@@ -224,9 +224,10 @@ fn a_constant_costs_a_request_what_its_text_does() {
 
 #[test]
 fn the_error_log_the_check_dead_letters_and_max_age_cost_a_request_nothing() {
-    let fake = FakeBroker::start();
+    // A record costs more once its topic's partitions are known, so no broker may answer.
+    let closed = format!("127.0.0.1:{}", free_port());
     let measure = |settings: &str, http: &str| {
-        let http = cluster(&fake.server.address(), &format!("linger 1h; {settings}")) + http;
+        let http = cluster(&closed, &format!("linger 1h; {settings}")) + http;
         let options = ["--collect-atstart=no", "--toggle-collect=ngx_http_process_request"];
         let mut nginx = profiled(Setup::serving(http + "kafka_topic t;"), &options).start();
         send_numbered(nginx.port, 0..500);
