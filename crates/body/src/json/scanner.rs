@@ -10,6 +10,7 @@ use crate::{BYTE_ORDER_MARK, Error, Position};
 
 const MAX_DEPTH: usize = u128::BITS as usize;
 const CUT_SHORT: &str = "the JSON ends too soon";
+const TRAILING_COMMA: &str = "a comma before the closing bracket";
 
 /// How the top-level values stand in the text.
 #[derive(Clone, Copy, PartialEq)]
@@ -140,6 +141,7 @@ impl Scanner {
                         RestOfName
                     }
                     b'}' if expected == FirstName => CommaOrClose,
+                    b'}' => return Err(self.fail(at, TRAILING_COMMA)),
                     _ => return Err(self.fail(at, "expected a name in double quotes")),
                 };
             }
@@ -160,6 +162,9 @@ impl Scanner {
             if matches!(expected, Value | FirstElement) {
                 expected = match self.next_byte(text, &mut at, end, expected)? {
                     b']' if expected == FirstElement => CommaOrClose,
+                    b']' if self.depth > 0 && self.objects & 1 == 0 => {
+                        return Err(self.fail(at, TRAILING_COMMA));
+                    }
                     first => self.value(text, &mut at, first, out)?,
                 };
             }

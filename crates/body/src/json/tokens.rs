@@ -36,6 +36,10 @@ pub(super) fn scalar(text: &[u8], at: usize) -> Result<usize, &'static str> {
     match &text[at..] {
         [b't', b'r', b'u', b'e', ..] | [b'n', b'u', b'l', b'l', ..] => Ok(at + 4),
         [b'f', b'a', b'l', b's', b'e', ..] => Ok(at + 5),
+        [b'N', b'a', b'N', ..] | [b'I', b'n', b'f', ..] | [b'-', b'I', b'n', b'f', ..] => {
+            Err("NaN or Infinity, which JSON does not have,")
+        }
+        [b'/', b'/' | b'*', ..] => Err("a comment, which JSON does not have,"),
         rest @ [b'-' | b'0'..=b'9', ..] => {
             let rest = &rest[..rest.len().min(MAX_NUMBER + 1)];
             match after_number(rest).map(|after| rest.len() - after.len()) {

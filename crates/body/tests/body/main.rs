@@ -135,7 +135,9 @@ fn a_refusal_names_its_cause_and_place() {
     let long = "1".repeat(1001);
     for (path, body, expected) in [
         ("", "{\"a\":", "the JSON ends too soon at line 1, column 6"),
-        ("", "[1,\r\n 2,\n ]", "expected a value at line 3, column 2"),
+        ("", "[1,\r\n 2,\n ]", "a comma before the closing bracket at line 3, column 2"),
+        ("", "[NaN]", "NaN or Infinity, which JSON does not have, at line 1, column 2"),
+        ("", "// a\n1", "a comment, which JSON does not have, at line 1, column 1"),
         ("", "{a:1}", "expected a name in double quotes at line 1, column 2"),
         ("", "[\"a\nb\"]", "a line end or control character in a string at line 1, column 4"),
         ("", "[01]", "an invalid number at line 1, column 2"),
