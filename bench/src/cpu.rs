@@ -31,7 +31,7 @@ pub fn pin(process: u32) {
 }
 
 /// The kernel's count for a running thread is up to a tick old, which is as long as a round.
-fn nanos_at_rest(process: u32) -> u64 {
+pub fn nanos_at_rest(process: u32) -> u64 {
     let mut previous = None;
     loop {
         let reading = nanos_if_asleep(process);
