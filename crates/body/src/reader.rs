@@ -55,10 +55,15 @@ impl Reader {
         if sent > encoding.map_or(limit, |it| it.largest(limit)) {
             return Err(Error::TooLarge(limit));
         }
-        let mut values = Values::default();
-        values.text.reserve_exact(if encoding.is_none() { sent } else { 0 });
         let stage = Stage::Decoding(Decoder::new(encoding, sent, limit)?);
-        Ok(Self { shape, limit, step: STEP, stage, values })
+        Ok(Self { shape, limit, step: STEP, stage, values: Values::default() })
+    }
+
+    /// Has it decode into memory that an earlier body has used. It comes before the first step.
+    pub fn with_buffer(mut self, mut buffer: Vec<u8>) -> Self {
+        buffer.clear();
+        self.values.text = buffer;
+        self
     }
 
     /// The result does not depend on the length of the steps, which tests show with short ones.

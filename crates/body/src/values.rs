@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 /// Giving back this much memory takes the kernel well under a millisecond.
-const RELEASE_STEP: usize = 2 * 1024 * 1024;
+const RELEASE_STEP: usize = 512 * 1024;
 
 #[derive(Default)]
 pub struct Values {
@@ -20,6 +20,9 @@ pub(crate) struct Places {
 }
 
 impl Values {
+    /// A buffer of this size is quick to drop, and small enough to keep for the next body.
+    pub const SMALL_BUFFER: usize = 2 * 1024 * 1024;
+
     #[inline]
     pub fn len(&self) -> usize {
         self.places.ranges.len()
@@ -49,12 +52,16 @@ impl Values {
     /// dropping it is quick.
     pub fn release_some(&mut self) -> bool {
         self.places = Places::default();
-        if self.text.len() <= RELEASE_STEP {
+        if self.text.len() <= Self::SMALL_BUFFER {
             return true;
         }
         self.text.truncate(self.text.len() - RELEASE_STEP);
         self.text.shrink_to_fit();
         false
+    }
+
+    pub fn into_buffer(self) -> Vec<u8> {
+        self.text
     }
 }
 

@@ -5,6 +5,7 @@ use ngx_kafka_body::{Encoding, Error, MAX_BODY, Reader, Values};
 use super::Pass;
 use super::answer::Refusal;
 use super::slice::Slice;
+use super::spare;
 use crate::nginx::http::Request;
 
 /// No body that is longer than this as it was sent is taken.
@@ -25,7 +26,9 @@ impl Reading {
         encoding: Option<Encoding>,
         limit: usize,
     ) -> Result<Self, Refusal> {
-        let reader = Reader::new(pass.shape.clone(), encoding, request.body_len(), limit)?;
+        let sent = request.body_len();
+        let reader = Reader::new(pass.shape.clone(), encoding, sent, limit)?;
+        let reader = reader.with_buffer(spare::take(sent));
         Ok(Self { reader, position: 0 })
     }
 

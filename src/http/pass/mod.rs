@@ -11,6 +11,7 @@ mod records;
 mod settings;
 mod slice;
 mod sliced;
+mod spare;
 mod wait;
 
 use std::rc::Rc;
@@ -84,7 +85,9 @@ fn submit(request: &Request, submission: Submission) -> Result<Option<Verdict>, 
     }
     let values = reading.into_values();
     if submission.is_quick(&values) {
-        return submission.queue_values(request, &values);
+        let result = submission.queue_values(request, &values);
+        spare::keep(values);
+        return result;
     }
     Ok(sliced::start(request, submission, sliced::Stage::Split(values)))
 }

@@ -16,6 +16,7 @@ use super::answer::Refusal;
 use super::body::{self, Reading};
 use super::records::{Common, KeptSubmission, Maker, Submission};
 use super::slice::Slice;
+use super::spare;
 use crate::http::CONTEXT;
 use crate::nginx::http::{PausedValues, Request, Suspended, Verdict};
 use crate::nginx::process::process_local;
@@ -102,6 +103,7 @@ fn run_slice(job: &Rc<Job>) {
     }
     if is_first && job.release_some() {
         job.timer.cancel();
+        spare::keep(job.stage.borrow_mut().take_values());
         JOBS.with_borrow_mut(|jobs| {
             jobs.pop_front();
             if let Some(next) = jobs.front() {

@@ -89,6 +89,7 @@ impl Decoder {
     ) -> Result<bool, Error> {
         match self {
             Self::Plain(left) => {
+                out.reserve_exact(*left);
                 // A copy is so much quicker than the other stages, and each read may be a system call.
                 let len = (*left).min(8 * step);
                 input::append(source, len, out)?;

@@ -13,7 +13,7 @@ use crate::producer::metadata::Metadata;
 use crate::producer::scheduler::Scheduler;
 use crate::{Cause, Millis, Reason};
 
-const MOVED_PER_EVENT: usize = 4096;
+const MOVED_PER_EVENT: usize = 1024;
 
 pub(super) struct Tentative {
     queue: QueueId,
