@@ -202,6 +202,12 @@ impl Producer {
         !std::mem::replace(&mut self.is_halted, true)
     }
 
+    /// A halted producer has no events in which to close its ring's holes, so whoever finds no room
+    /// there asks for that. Returns whether to try again.
+    pub fn make_room(&mut self) -> bool {
+        self.is_halted && self.accumulator.close_holes()
+    }
+
     /// Fails what is left, and then [leaves](Self::leave).
     pub fn shut_down(&mut self, now: Millis) {
         self.close_all(now);

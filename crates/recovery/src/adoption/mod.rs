@@ -196,7 +196,7 @@ impl Adoption {
             }
         }
         self.is_resting = !lacks_room;
-        false
+        lacks_room && producer.make_room()
     }
 }
 

@@ -257,6 +257,12 @@ impl Accumulator {
         }
     }
 
+    /// Does one share of closing the ring's holes. Returns false once nothing more is to be gained.
+    pub fn close_holes(&mut self) -> bool {
+        let before = self.ring.used();
+        self.ring.compact(COMPACTION_PER_EVENT) || self.ring.used() < before
+    }
+
     pub fn start_trimming(&mut self) {
         self.is_trimming = true;
     }
