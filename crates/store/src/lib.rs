@@ -2,6 +2,7 @@
 
 mod arena;
 mod cache;
+mod checksum;
 pub mod fail_point;
 mod history;
 pub mod locks;
@@ -14,6 +15,7 @@ mod topic_name;
 
 pub use arena::{Arena, Claim, Processes, Words, shared_words};
 pub use cache::copy;
+pub use checksum::crc32c;
 pub use history::{BatchId, History};
 pub use memory::Memory;
 pub use record::{

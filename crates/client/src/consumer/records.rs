@@ -132,7 +132,7 @@ impl Header {
             _ => return Err(Unreadable::Corrupt),
         };
         let field = |at: usize, len: usize| integer(&header[at..at + len]);
-        if field(17, 4) != crc32c::crc32c(&batch[21..]).into() {
+        if field(17, 4) != ngx_kafka_store::crc32c(0, &batch[21..]).into() {
             return Err(Unreadable::Corrupt);
         }
         let codecs =

@@ -3,7 +3,7 @@
 //! A record never takes more here than [`Record::size`] less its topic's name, so requests can be
 //! planned from the ring's sizes without encoding anything.
 
-use ngx_kafka_store::{BatchId, Record};
+use ngx_kafka_store::{BatchId, Record, crc32c};
 
 use super::gaps::{self, Gaps};
 use super::{Buffer, record};
@@ -106,9 +106,8 @@ impl Header {
         put(&self.count.to_be_bytes());
         let covered = start + ATTRIBUTES;
         let checksum = match gaps.len() {
-            0 => crc32c::crc32c(&bytes[covered..]),
-            _ => gaps::fill(bytes, gaps.values(records), covered..usize::MAX)
-                .fold(0, crc32c::crc32c_append),
+            0 => crc32c(0, &bytes[covered..]),
+            _ => gaps::fill(bytes, gaps.values(records), covered..usize::MAX).fold(0, crc32c),
         };
         bytes[covered - 4..covered].copy_from_slice(&checksum.to_be_bytes());
     }
@@ -116,6 +115,8 @@ impl Header {
 
 #[cfg(test)]
 mod tests {
+    use super::crc32c;
+
     fn crc32c_by_bits(bytes: &[u8]) -> u32 {
         let step = |crc: u32, _| (crc >> 1) ^ if crc & 1 == 1 { 0x82f6_3b78 } else { 0 };
         !bytes.iter().fold(!0, |crc, &byte| (0..8).fold(crc ^ u32::from(byte), step))
@@ -127,9 +128,11 @@ mod tests {
         assert_eq!(crc32c_by_bits(b"123456789"), 0xe306_9283);
         let mut rng = ngx_kafka_testkit::seeded();
         let bytes: Vec<u8> = (0..60_000).map(|_| rng.u8(..)).collect();
-        for len in (0..100).chain((0..40).map(|_| rng.usize(..50_000))) {
+        for len in (0..1600).chain((0..40).map(|_| rng.usize(..50_000))) {
             let slice = &bytes[len % 9..][..len];
-            assert_eq!(crc32c::crc32c(slice), crc32c_by_bits(slice), "{len}");
+            let (start, end) = slice.split_at(rng.usize(..=len));
+            assert_eq!(crc32c(0, slice), crc32c_by_bits(slice), "{len}");
+            assert_eq!(crc32c(crc32c(0, start), end), crc32c(0, slice), "{len}");
         }
     }
 }
