@@ -69,6 +69,16 @@ pub const VARIABLES: &[Definition] = &[
 #[derive(Clone, Copy)]
 pub enum Variable {
     Indexed(VariableIndex),
+    // nginx takes longer to evaluate these than we take to write them.
+    RemoteAddr(VariableIndex),
+    RemoteUser(VariableIndex),
+    Host(VariableIndex),
+    RequestLine(VariableIndex),
+    RequestMethod(VariableIndex),
+    RequestUri(VariableIndex),
+    ServerProtocol(VariableIndex),
+    Referer(VariableIndex),
+    UserAgent(VariableIndex),
     // `access_log` computes these itself, and so must we: nginx's variables of the same names
     // allocate, and some keep the value that they had when first read.
     Pipe,
@@ -110,7 +120,17 @@ impl Scope for HttpScope {
         name: &[u8],
         syntax: Syntax,
     ) -> Result<Variable, String> {
+        let mut index = || self.uses.add(conf, name, Conf::http_variable);
         Ok(match name {
+            b"remote_addr" => Variable::RemoteAddr(index()?),
+            b"remote_user" => Variable::RemoteUser(index()?),
+            b"host" => Variable::Host(index()?),
+            b"request" => Variable::RequestLine(index()?),
+            b"request_method" => Variable::RequestMethod(index()?),
+            b"request_uri" => Variable::RequestUri(index()?),
+            b"server_protocol" => Variable::ServerProtocol(index()?),
+            b"http_referer" => Variable::Referer(index()?),
+            b"http_user_agent" => Variable::UserAgent(index()?),
             b"pipe" => Variable::Pipe,
             b"time_local" => Variable::TimeLocal,
             b"time_iso8601" => Variable::TimeIso8601,
@@ -120,7 +140,7 @@ impl Scope for HttpScope {
             b"bytes_sent" => Variable::BytesSent,
             b"body_bytes_sent" => Variable::BodyBytesSent,
             b"request_length" => Variable::RequestLength,
-            b"request_id" => Variable::RequestId(self.uses.add(conf, name, Conf::http_variable)?),
+            b"request_id" => Variable::RequestId(index()?),
             b"kafka_time" => Variable::KafkaTime,
             b"kafka_trace_id" => Variable::Part(Part::TraceId),
             b"kafka_span_id" => Variable::Part(Part::SpanId),
@@ -128,7 +148,7 @@ impl Scope for HttpScope {
             b"kafka_request_body" => Variable::RequestBody,
             b"kafka_response_body" => Variable::ResponseBody,
             [digit @ b'1'..=b'9'] if syntax == Syntax::Script => Variable::Capture(digit - b'0'),
-            _ => Variable::Indexed(self.uses.add(conf, name, Conf::http_variable)?),
+            _ => Variable::Indexed(index()?),
         })
     }
 
@@ -179,6 +199,15 @@ impl Variables<Variable> for Request {
     fn get<'a>(&'a self, variable: Variable, scratch: &'a mut Scratch) -> Value<'a> {
         match variable {
             Variable::Indexed(index) => self.variable(index).into(),
+            Variable::RemoteAddr(index) => self.remote_addr(index).into(),
+            Variable::RemoteUser(index) => self.remote_user(index).into(),
+            Variable::Host(index) => self.host(index).into(),
+            Variable::RequestLine(index) => self.request_line(index).into(),
+            Variable::RequestMethod(index) => self.request_method(index).into(),
+            Variable::RequestUri(index) => self.request_uri(index).into(),
+            Variable::ServerProtocol(index) => self.server_protocol(index).into(),
+            Variable::Referer(index) => self.http_referer(index).into(),
+            Variable::UserAgent(index) => self.http_user_agent(index).into(),
             Variable::Pipe => Value::Plain(if self.is_pipelined() { b"p" } else { b"." }),
             Variable::TimeLocal => Value::Plain(clock::local(scratch)),
             Variable::TimeIso8601 => Value::Plain(clock::iso8601(scratch)),

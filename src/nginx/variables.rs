@@ -45,6 +45,22 @@ pub(super) unsafe fn read<'a>(value: *const ngx_variable_value_t) -> Option<&'a 
     }
 }
 
+/// Whether nginx has evaluated the variable, even if that gave no value.
+///
+/// # Safety
+///
+/// `value` is one of a live request's or session's.
+#[inline(always)]
+pub(super) unsafe fn is_evaluated(value: *const ngx_variable_value_t) -> bool {
+    // SAFETY: by the caller's promise. The bits are as in `read`.
+    unsafe {
+        if cfg!(target_endian = "big") {
+            return (*value).valid() | (*value).not_found() != 0;
+        }
+        value.cast::<u32>().read() & (1 << 28 | 1 << 30) != 0
+    }
+}
+
 /// Ends a variable's handler, with a copy of `text`.
 ///
 /// # Safety

@@ -16,11 +16,14 @@ use crate::nginx::{Conf, ConfError};
 const REQUEST: &str = "ngx_http_request_t";
 
 /// Variables whose `data` is the offset of a field in the request.
-const OFFSETS: [(&str, usize); 5] = [
+const OFFSETS: [(&str, usize); 8] = [
     ("http_host", offset_of!(ngx_http_request_t, headers_in.host)),
+    ("http_referer", offset_of!(ngx_http_request_t, headers_in.referer)),
+    ("http_user_agent", offset_of!(ngx_http_request_t, headers_in.user_agent)),
     ("content_type", offset_of!(ngx_http_request_t, headers_in.content_type)),
     ("sent_http_link", offset_of!(ngx_http_request_t, headers_out.link)),
     ("request_uri", offset_of!(ngx_http_request_t, unparsed_uri)),
+    ("server_protocol", offset_of!(ngx_http_request_t, http_protocol)),
     ("limit_rate", offset_of!(ngx_http_request_t, limit_rate)),
 ];
 

@@ -9,6 +9,7 @@ mod layout;
 mod request;
 mod request_id;
 mod response;
+mod shortcuts;
 mod value;
 mod variables;
 

@@ -47,7 +47,7 @@ impl<'a> Slot<'a> {
     /// Whether it has been evaluated, even if that gave no value.
     pub fn is_known(self) -> bool {
         // SAFETY: a request has a value for each variable.
-        unsafe { (*self.raw()).valid() | (*self.raw()).not_found() != 0 }
+        unsafe { variables::is_evaluated(self.raw()) }
     }
 
     /// Whether it has been evaluated with the result that a named group has before it matches.

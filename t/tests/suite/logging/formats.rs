@@ -21,7 +21,7 @@ pub const SERVER: &str = "
         location /slow { limit_rate 1; limit_rate_after 1; return 200 'more than the client waits for'; }
     }";
 
-fn generated_request(rng: &mut Rng) -> Vec<u8> {
+pub fn generated_request(rng: &mut Rng) -> Vec<u8> {
     let mut field = |forbidden: &[u8]| {
         let mut bytes = awkward_bytes(rng, 70);
         bytes.retain(|byte| !forbidden.contains(byte));

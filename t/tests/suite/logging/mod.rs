@@ -7,5 +7,6 @@ pub mod formats;
 mod kafka_topic;
 mod large_records;
 mod placement;
+mod shortcuts;
 mod stream;
 mod topics;
