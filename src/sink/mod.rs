@@ -2,6 +2,7 @@
 
 mod endpoint;
 mod error_log;
+mod plain_log;
 mod redact;
 mod time;
 mod topic_sink;

@@ -8,6 +8,7 @@ use ngx_kafka_client::{MAX_TOPIC_LEN, Offer, Placement, Sender, Topic, TopicId};
 use ngx_kafka_render::{Format, Variables};
 use ngx_kafka_store::{Content, NoRoom, copy_value};
 
+use super::plain_log::PlainLog;
 use crate::config::{Cluster, Partition, TopicLog};
 use crate::nginx::clock;
 use crate::shared::SharedCounts;
@@ -22,6 +23,8 @@ pub struct TopicSink<V> {
     running: OnceCell<(Rc<Driver>, Option<TopicId>)>,
     /// A worker that could not start the cluster sets this instead.
     shared_counts: OnceCell<SharedCounts>,
+    /// A worker also sets this, if the directive has only a literal topic and a format.
+    plain_log: OnceCell<PlainLog<V>>,
 }
 
 pub struct Rendering<'a, V, R> {
@@ -32,7 +35,8 @@ pub struct Rendering<'a, V, R> {
 
 impl<V: Copy> TopicSink<V> {
     pub(super) fn new(log: TopicLog<V>, format: Option<Rc<Format<V>>>, cluster: usize) -> Self {
-        Self { log, format, cluster, running: OnceCell::new(), shared_counts: OnceCell::new() }
+        let (running, shared_counts, plain_log) = Default::default();
+        Self { log, format, cluster, running, shared_counts, plain_log }
     }
 
     pub(super) fn start(&self, clusters: &[Cluster]) {
@@ -43,6 +47,12 @@ impl<V: Copy> TopicSink<V> {
                 .topic
                 .as_literal()
                 .map(|name| driver.change(|it| it.add_literal_topic(name)));
+            let TopicLog { key, partition, condition, headers, .. } = &self.log;
+            if let (Some(topic), Some(format), None, None, None, []) =
+                (topic, &self.format, key, partition, condition, &headers[..])
+            {
+                self.plain_log.get_or_init(|| PlainLog::new(driver.clone(), topic, format.clone()));
+            }
             self.running.get_or_init(|| (driver, topic));
         } else if let Some(shared_counts) = SharedCounts::open(&cluster.name) {
             self.shared_counts.get_or_init(|| shared_counts);
@@ -107,10 +117,18 @@ impl<V: Copy> TopicSink<V> {
         ))
     }
 
+    /// A refusal is counted and logged.
     #[inline]
     pub(super) fn log(&self, variables: &impl Variables<V>) {
+        match self.plain_log.get() {
+            Some(plain_log) => plain_log.log(variables),
+            None => self.log_with_options(variables),
+        }
+    }
+
+    #[inline(never)]
+    fn log_with_options(&self, variables: &impl Variables<V>) {
         if self.log.condition.as_ref().is_none_or(|condition| condition.is_true(variables)) {
-            // A refusal is counted and logged.
             self.address(variables, Sender::Absent, |driver, offer, _| {
                 driver.offer(offer, &Rendering { sink: self, variables, body: &[] })
             });
@@ -126,7 +144,7 @@ impl<V: Copy, R: Variables<V>> Content for Rendering<'_, V, R> {
         Ok(Some(key.render(self.variables, out).ok_or(NoRoom)?).filter(|&len| len > 0))
     }
 
-    #[inline]
+    #[inline(always)]
     fn value(&self, out: &mut [u8]) -> Result<Option<usize>, NoRoom> {
         let Some(format) = &self.sink.format else {
             return copy_value(self.body, out).map(Some);

@@ -24,7 +24,7 @@ impl<V: Copy> Format<V> {
 
     /// Returns the length written. A field that joins several pieces is assembled in
     /// `buffer` before it is encoded, so it needs room for both forms.
-    #[inline]
+    #[inline(always)]
     pub fn render(&self, variables: &impl Variables<V>, buffer: &mut [u8]) -> Option<usize> {
         match &self.0 {
             Kind::Line(line, Escape::Default) => render_line::<_, false>(line, variables, buffer),

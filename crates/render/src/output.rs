@@ -60,10 +60,13 @@ impl Output<'_> {
     #[inline(always)]
     pub fn put_literal(&mut self, literal: &Literal) -> Option<()> {
         let len = literal.bytes.len();
-        if len > BLOCK {
-            return self.put(&literal.bytes);
+        match self.rest.first_chunk_mut() {
+            Some(spare) if len <= BLOCK => {
+                *spare = literal.block;
+                self.advance(len)
+            }
+            _ => self.put(&literal.bytes),
         }
-        self.put_part(&literal.block, len)
     }
 
     /// Writes the literal with the changes that `patch` makes to it.

@@ -243,20 +243,21 @@ pub fn measure(topic: &[u8], content: &impl Content, scratch: &mut [u8]) -> Opti
 fn rendered_size(content: &impl Content, scratch: &mut [u8]) -> Option<usize> {
     let nameless =
         Envelope { topic: &[], partition: None, timestamp: 0, queued_at: 0, sender: 0, flags: 0 };
-    write(scratch, 0, &nameless, content).ok()
+    write(scratch, 0, &nameless, content).ok().map(|(len, _)| len)
 }
 
-/// Writes all but the first three fields, which are the ring's, and returns the length.
+/// Writes all but the first three fields, which are the ring's. Returns the length, and whether
+/// there is a key.
 #[inline(always)]
 pub(crate) fn write(
     out: &mut [u8],
     serial: u64,
     envelope: &Envelope,
     content: &impl Content,
-) -> Result<usize, NoRoom> {
+) -> Result<(usize, bool), NoRoom> {
     let (fixed, parts) = out.split_first_chunk_mut::<RECORD_OVERHEAD>().ok_or(NoRoom)?;
     let topic_len = u8::try_from(envelope.topic.len()).map_err(|_| NoRoom)?;
-    let mut len = copy(envelope.topic, parts)?;
+    let mut len = copy_name(envelope.topic, parts)?;
     let key = content.key(&mut parts[len..])?;
     len += key.unwrap_or(0);
     let value = content.value(&mut parts[len..])?;
@@ -284,7 +285,7 @@ pub(crate) fn write(
     set(field::TOPIC_LEN, &[topic_len]);
     set(field::FLAGS, &[envelope.flags]);
     set(field::SENDER, &envelope.sender.to_ne_bytes());
-    Ok(RECORD_OVERHEAD + len)
+    Ok((RECORD_OVERHEAD + len, key.is_some()))
 }
 
 fn with_length(
@@ -301,6 +302,20 @@ fn with_length(
 fn copy(bytes: &[u8], out: &mut [u8]) -> Result<usize, NoRoom> {
     out.get_mut(..bytes.len()).ok_or(NoRoom)?.copy_from_slice(bytes);
     Ok(bytes.len())
+}
+
+/// Most names are so short that a call to `memcpy` would cost more than the copying.
+#[inline(always)]
+fn copy_name(name: &[u8], out: &mut [u8]) -> Result<usize, NoRoom> {
+    let len = name.len();
+    let out = out.get_mut(..len).ok_or(NoRoom)?;
+    if let 8..=16 = len {
+        out[..8].copy_from_slice(&name[..8]);
+        out[len - 8..].copy_from_slice(&name[len - 8..]);
+    } else {
+        out.copy_from_slice(name);
+    }
+    Ok(len)
 }
 
 /// A [`Content::value`] that already exists as bytes.

@@ -4,8 +4,8 @@
 
 use super::vector::first_special;
 
-pub(super) fn is_plain<const LAST: u8>(byte: u8) -> bool {
-    (b' '..=LAST).contains(&byte) && byte != b'"' && byte != b'\\'
+pub(super) const fn is_plain<const LAST: u8>(byte: u8) -> bool {
+    byte >= b' ' && byte <= LAST && byte != b'"' && byte != b'\\'
 }
 
 /// Copies at least the plain start of `from`, and returns where it ends unless that is the end.
@@ -19,7 +19,8 @@ pub(super) fn copy_plain<const LAST: u8>(from: &[u8], to: &mut [u8]) -> Option<u
         16.. => copy_blocks::<LAST>(from, to),
         8.. => copy_ends::<LAST, 8>(from, to),
         4.. => copy_ends::<LAST, 4>(from, to),
-        _ => copy_bytes::<LAST>(from, to),
+        1.. => copy_few::<LAST>(from, to),
+        0 => None,
     }
 }
 
@@ -54,20 +55,31 @@ fn copy_ends<const LAST: u8, const N: usize>(from: &[u8], to: &mut [u8]) -> Opti
     first_special::<LAST>(block).and_then(|_| find_special::<LAST>(from))
 }
 
+/// Copies one to three bytes, as the first, the middle and the last.
+#[inline(always)]
+fn copy_few<const LAST: u8>(from: &[u8], to: &mut [u8]) -> Option<usize> {
+    let plain = const { &plain_bytes::<LAST>() };
+    let mut copy = |at: usize| {
+        to[at] = from[at];
+        plain[usize::from(from[at])]
+    };
+    let is_plain = copy(0) & copy(from.len() / 2) & copy(from.len() - 1);
+    if is_plain { None } else { find_special::<LAST>(from) }
+}
+
+const fn plain_bytes<const LAST: u8>() -> [bool; 256] {
+    let mut table = [false; 256];
+    let mut byte = 0;
+    while byte < table.len() {
+        table[byte] = is_plain::<LAST>(byte as u8);
+        byte += 1;
+    }
+    table
+}
+
 #[cold]
 pub(super) fn find_special<const LAST: u8>(bytes: &[u8]) -> Option<usize> {
     bytes.iter().position(|&byte| !is_plain::<LAST>(byte))
-}
-
-#[inline(always)]
-fn copy_bytes<const LAST: u8>(from: &[u8], to: &mut [u8]) -> Option<usize> {
-    for (at, (&byte, target)) in from.iter().zip(to).enumerate() {
-        if !is_plain::<LAST>(byte) {
-            return Some(at);
-        }
-        *target = byte;
-    }
-    None
 }
 
 #[cfg(test)]
@@ -81,11 +93,10 @@ mod tests {
                     let mut from: Vec<u8> = (b'a'..=b'z').cycle().take(len).collect();
                     from[at] = byte;
                     let mut fast = vec![0; len];
-                    let mut simple = vec![0; len];
-                    let special = copy_bytes::<LAST>(&from, &mut simple);
+                    let special = find_special::<LAST>(&from);
                     assert_eq!(copy_plain::<LAST>(&from, &mut fast), special, "{from:?}");
                     let plain = special.unwrap_or(len);
-                    assert_eq!(fast[..plain], simple[..plain]);
+                    assert_eq!(fast[..plain], from[..plain]);
                 }
             }
         }

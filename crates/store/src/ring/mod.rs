@@ -91,6 +91,7 @@ pub struct Ring {
 pub struct Staged {
     at: usize,
     size: usize,
+    has_key: bool,
 }
 
 impl Staged {
@@ -201,7 +202,10 @@ impl Ring {
             let end = space.end.min(space.start + 2 * max_size);
             let out = &mut self.memory[space.start..end];
             match record::write(out, self.next_serial, envelope, content) {
-                Ok(len) => return self.admit(space.start, len.next_multiple_of(MARKER), max_size),
+                Ok((len, has_key)) => {
+                    let size = (len + MARKER - 1) & !(MARKER - 1);
+                    return self.admit(Staged { at: space.start, size, has_key }, max_size);
+                }
                 Err(_) => space = self.larger_space(space, max_size)?,
             }
         }
@@ -212,6 +216,11 @@ impl Ring {
         Record::new(&self.memory[staged.at..staged.at + staged.size])
     }
 
+    #[inline(always)]
+    pub fn staged_key(&self, staged: &Staged) -> Option<&[u8]> {
+        if staged.has_key { self.staged(staged).key() } else { None }
+    }
+
     /// Publishes the record at the end of `queue`.
     #[inline(always)]
     pub fn commit(&mut self, staged: Staged, queue: QueueId) {
@@ -220,7 +229,7 @@ impl Ring {
     }
 
     #[inline(always)]
-    fn commit_linked(&mut self, Staged { at, size }: Staged) {
+    fn commit_linked(&mut self, Staged { at, size, .. }: Staged) {
         self.publish(at, size);
         fail_point::reach("commit");
         self.live.add(size);
@@ -276,7 +285,8 @@ impl Ring {
     }
 
     #[inline]
-    fn admit(&mut self, at: usize, size: usize, max_size: usize) -> Result<Staged, StageError> {
+    fn admit(&mut self, staged: Staged, max_size: usize) -> Result<Staged, StageError> {
+        let size = staged.size;
         if size > max_size {
             return Err(StageError::TooLarge);
         }
@@ -285,7 +295,7 @@ impl Ring {
             return Err(StageError::Full);
         }
         self.reserve = reserve;
-        Ok(Staged { at, size })
+        Ok(staged)
     }
 
     #[cold]

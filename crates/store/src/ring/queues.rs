@@ -345,11 +345,16 @@ impl Ring {
 
     #[inline]
     pub(super) fn chain(&self, queue: QueueId) -> impl Iterator<Item = Link> {
-        self.links.chain(self.queues.all[queue.0 as usize].first)
+        self.links.chain(self.first_link(queue))
     }
 
     #[inline]
-    fn linked(&self, link: Link) -> Record<'_> {
+    pub(super) fn first_link(&self, queue: QueueId) -> LinkId {
+        self.queues.all[queue.0 as usize].first
+    }
+
+    #[inline]
+    pub(super) fn linked(&self, link: Link) -> Record<'_> {
         Record::new(&self.memory[link.at as usize..link.at as usize + link.size as usize])
     }
 

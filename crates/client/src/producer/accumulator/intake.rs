@@ -84,7 +84,7 @@ impl Accumulator {
         partition: Option<u32>,
         flags: u8,
     ) -> PartitionChoice {
-        let key = if partition.is_none() { self.ring.staged(staged).key() } else { None };
+        let key = if partition.is_none() { self.ring.staged_key(staged) } else { None };
         PartitionChoice::of(partition, flags & flag::HASHED != 0, key, self.partitioner)
     }
 
