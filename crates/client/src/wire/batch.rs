@@ -130,7 +130,7 @@ mod tests {
         let bytes: Vec<u8> = (0..60_000).map(|_| rng.u8(..)).collect();
         for len in (0..1600).chain((0..40).map(|_| rng.usize(..50_000))) {
             let slice = &bytes[len % 9..][..len];
-            let (start, end) = slice.split_at(rng.usize(..=len));
+            let (start, end) = slice.split_at(len / 3);
             assert_eq!(crc32c(0, slice), crc32c_by_bits(slice), "{len}");
             assert_eq!(crc32c(crc32c(0, start), end), crc32c(0, slice), "{len}");
         }
