@@ -3,7 +3,6 @@
 use std::process::Command;
 
 use ngx_kafka_tests::callgrind::{Profile, profiled};
-use ngx_kafka_tests::fake_broker::FakeBroker;
 use ngx_kafka_tests::http::{request, send_numbered, send_raw};
 use ngx_kafka_tests::kafka::secured::{Listener, Secured, USER};
 use ngx_kafka_tests::kafka::{self, Admin};
@@ -203,14 +202,18 @@ fn a_constant_is_a_variable_everywhere_and_makes_a_literal_topic() {
     assert_eq!(texts(&kafka.wait_for_records(&topic, 2)), ["a\\\"$b here"; 2]);
 }
 
+/// A record's cost changes once its topic's partitions are known, so no broker may answer.
+fn closed_address() -> String {
+    format!("127.0.0.1:{}", free_port())
+}
+
 #[test]
 fn a_constant_costs_a_request_what_its_text_does() {
-    let fake = FakeBroker::start();
+    let closed = closed_address();
     let measure = |text: &str| {
         let http = format!(
-            "kafka_cluster {{ brokers {}; linger 1h; }} kafka_env $pod POD default=web;
-             kafka_json j {{ pod {text}; }} kafka_topic t.{text} format=j key={text};",
-            fake.server.address()
+            "kafka_cluster {{ brokers {closed}; linger 1h; }} kafka_env $pod POD default=web;
+             kafka_json j {{ pod {text}; }} kafka_topic t.{text} format=j key={text};"
         );
         let options = ["--collect-atstart=no", "--toggle-collect=*log_phase"];
         let mut nginx = profiled(Setup::serving(http), &options).start();
@@ -224,8 +227,7 @@ fn a_constant_costs_a_request_what_its_text_does() {
 
 #[test]
 fn the_error_log_the_check_dead_letters_and_max_age_cost_a_request_nothing() {
-    // A record costs more once its topic's partitions are known, so no broker may answer.
-    let closed = format!("127.0.0.1:{}", free_port());
+    let closed = closed_address();
     let measure = |settings: &str, http: &str| {
         let http = cluster(&closed, &format!("linger 1h; {settings}")) + http;
         let options = ["--collect-atstart=no", "--toggle-collect=ngx_http_process_request"];
