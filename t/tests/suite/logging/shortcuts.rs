@@ -49,7 +49,7 @@ fn for_odd_and_damaged_requests() {
     let generated = (0..500).map(|_| generated_request(&mut rng));
     let requests: Vec<_> = odd.map(Vec::from).into_iter().chain(generated).collect();
     let server = "error_page 410 /; location / { return 204; } location /gone { return 410; }";
-    let lines = compare(server, |http| Setup::new(http), &requests);
+    let lines = compare(server, Setup::new, &requests);
     assert!(lines.starts_with("127.0.0.1|-|its.name|GET / HTTP/1.0|GET|/|HTTP/1.0|-|-\n"));
     assert!(lines.lines().count() > 450);
 }
@@ -78,7 +78,7 @@ fn for_requests_that_lua_changes_before_and_after_a_variable_is_read() {
             requests.push(format!("GET /?early={early}&{query} HTTP/1.0\r\n{headers}\r\n").into());
         }
     }
-    let setup = |http| Setup::new(http).with_module("ndk_http").with_module("ngx_http_lua");
+    let setup = Setup::new.with_module("ndk_http").with_module("ngx_http_lua");
     let lines = compare(&server, setup, &requests);
     assert!(lines.contains("|new|new\n") && lines.contains("|b|c\n"), "{lines}");
 }
