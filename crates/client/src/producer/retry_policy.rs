@@ -65,15 +65,17 @@ impl RetryPolicy {
         let mut charges = Charges::default();
         let cause = Cause::Unreachable(breakdown.clone());
         charges.add(interrupted.into_iter().chain(scheduler.ready(node)), &cause);
+        // These have a leader, but wait for a producer id or for their topic to be confirmed.
+        let waiting_for_cluster = || {
+            let due = scheduler.parked().filter(|&id| accumulator[id].retry_at() <= now);
+            due.filter_map(|id| Some((id, metadata.leader(id, cx)?)))
+        };
+        charges.add(waiting_for_cluster().filter(|it| it.1 == node).map(|it| it.0), &cause);
         if let Some(outage) = self.note_breakdown(node, breakdown, cx.network.node_ids()) {
             for topic in metadata.ids() {
                 charges.add_lookup(topic, Some(&outage), queues);
             }
-            // These have a leader, but wait for a producer id or for their topic to be confirmed.
-            let waits_for_cluster = |&id: &PartitionId| {
-                metadata.leader(id, cx).is_some() && accumulator[id].retry_at() <= now
-            };
-            charges.add(scheduler.parked().filter(waits_for_cluster), &outage);
+            charges.add(waiting_for_cluster().map(|it| it.0), &outage);
         }
         charges
     }

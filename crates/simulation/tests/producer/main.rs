@@ -43,6 +43,13 @@ fn a_record_that_went_with_a_deleted_topic_is_not_called_unwritten() {
     random::run(611_580_770_414, 120, Variant::Basic);
 }
 
+/// In this seed each leader's connection breaks just after its partitions have begun to wait for a
+/// producer id.
+#[test]
+fn a_leaders_breakdown_costs_an_attempt_while_the_producer_id_is_awaited() {
+    random::run(557_339_482_509, 120, Variant::LimitedAttempts);
+}
+
 /// The bound on memory is the same as for a short run, so whatever grows with time exceeds it.
 #[test]
 fn a_long_run_needs_no_more_memory() {
