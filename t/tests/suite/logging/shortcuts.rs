@@ -78,7 +78,7 @@ fn for_requests_that_lua_changes_before_and_after_a_variable_is_read() {
             requests.push(format!("GET /?early={early}&{query} HTTP/1.0\r\n{headers}\r\n").into());
         }
     }
-    let setup = Setup::new.with_module("ndk_http").with_module("ngx_http_lua");
+    let setup = |http| Setup::new(http).with_module("ndk_http").with_module("ngx_http_lua");
     let lines = compare(&server, setup, &requests);
     assert!(lines.contains("|new|new\n") && lines.contains("|b|c\n"), "{lines}");
 }
