@@ -74,8 +74,9 @@ fn compare(report: &mut Report, requests: &[String], rate: u32) {
     let title = format!("p99 at {} requests a second, ms", number(rate.into()));
     report.table([&title, "No logging", "This", "More"]);
     report.difference("Kafka is down", &nothing, &down, Target::AtMost(1.0));
+    // A host's own stalls decide this row, so `stalls` judges the drain by the worker's CPU time.
     let name = format!("A full buffer and spool drain, in {} s", number(seconds.median()));
-    report.difference(&name, &nothing, &draining, Target::AtMost(1.0));
+    report.difference(&name, &nothing, &draining, Target::None);
     report.difference("No module, and a neighbour uses the disk", &nothing, &control, Target::None);
 }
 

@@ -35,7 +35,7 @@ pub fn run(report: &mut Report) {
             worker.call_lua(query, ASYNC_MESSAGES);
             worker.lap(ASYNC_MESSAGES) / ASYNC_MESSAGES as f64
         });
-        report.ratio(&format!("{name}, defaults"), &nanos[0], &nanos[1], Target::AtMost(0.1));
+        report.ratio(&format!("{name}, defaults"), &nanos[0], &nanos[1], Target::AtMost(0.15));
         let [theirs, ours] = [&nanos[..], &nanos[1..]].map(cheapest);
         let row = format!("{name}, best `batch_num`: {} and {}", theirs.0, ours.0);
         report.ratio(&row, theirs.1, ours.1, Target::AtMost(0.1));

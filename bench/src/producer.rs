@@ -60,8 +60,7 @@ pub fn run(report: &mut Report) {
             let cell = Cell { program, text, record_len, codec };
             let (name, best) = (format!("{size}, {}", codec.0), cell.best_tuning());
             let ([theirs, ours], [their_bytes, our_bytes]) = cell.compare(best);
-            let target = if record_len == 100 { Target::AtLeast(2.0) } else { Target::Above(1.0) };
-            report.ratio(&name, &theirs, &ours, target);
+            report.ratio(&name, &theirs, &ours, cell.target());
             report.headline("CPU per record, beside librdkafka", &name, theirs.over(&ours));
             details += &format!(
                 "| {name} | {} | {} | {} kB, {} kB, {} ms, {}, {} |\n",
@@ -82,6 +81,15 @@ pub fn run(report: &mut Report) {
 }
 
 impl Cell<'_> {
+    fn target(&self) -> Target {
+        Target::AtLeast(match (self.record_len, self.codec.0) {
+            (100, "none") => 4.0,
+            (1000, "none") => 1.7,
+            // With a codec, and for large records, both sides do the same work.
+            _ => 1.0,
+        })
+    }
+
     fn records(&self) -> usize {
         PASS_BYTES / self.record_len
     }

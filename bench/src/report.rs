@@ -24,7 +24,6 @@ pub enum Target {
     None,
     AtMost(f64),
     AtLeast(f64),
-    Above(f64),
 }
 
 impl Report {
@@ -102,7 +101,6 @@ impl Target {
             Self::None => None,
             Self::AtMost(limit) => Some((format!("≤ {limit}"), high <= limit)),
             Self::AtLeast(limit) => Some((format!("≥ {limit}"), low >= limit)),
-            Self::Above(limit) => Some((format!("> {limit}"), low > limit)),
         }
     }
 }
@@ -139,7 +137,6 @@ mod tests {
         assert!(is_met(Target::AtMost(3.0), &few) && !is_met(Target::AtMost(2.9), &few));
         assert!(is_met(Target::AtMost(7.0), &many) && !is_met(Target::AtMost(6.9), &many));
         assert!(is_met(Target::AtLeast(3.0), &many) && !is_met(Target::AtLeast(3.1), &many));
-        assert!(is_met(Target::Above(2.9), &many) && !is_met(Target::Above(3.0), &many));
     }
 
     #[test]
