@@ -79,5 +79,5 @@ return function()
     local count = tonumber(query.count)
     assert(count <= #values, "too little text")
     calls[query.call](query, count)
-    ngx.header.content_length = 0
+    ngx.header["Content-Length"] = 0
 end
