@@ -2,15 +2,19 @@
 
 use std::io::{BufReader, Write};
 use std::net::TcpStream;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use ngx_kafka_tests::Setup;
+use ngx_kafka_tests::fake_broker::FakeBroker;
 use ngx_kafka_tests::http::{self, Response};
+use ngx_kafka_tests::{Nginx, Setup, wait_until};
 
 use crate::traffic;
 
 const LINES_IN_BODY: usize = 1000;
 /// Together they are far longer than any codec's window, so no line is compressed against itself.
 const BODIES: usize = 64;
+pub const LINES: usize = BODIES * LINES_IN_BODY;
 
 pub struct Feeder {
     stream: BufReader<TcpStream>,
@@ -29,6 +33,22 @@ pub fn setup(http: &str, topic: &str) -> Setup {
                                 kafka_pass {topic} ack=buffer split=lines; }} }}"
     );
     Setup::new(format!("{http} {server}")).with_status()
+}
+
+/// Until lines are refused for `reason`. Returns how many records wait in the buffer and the spool.
+pub fn fill(nginx: &Nginx, reason: &str) -> usize {
+    let mut feeder = Feeder::new(nginx.port);
+    while !feeder.send().is_err_and(|answer| answer.contains(reason)) {}
+    let status = nginx.status("default");
+    status.get("buffered") + status.get("spooled")
+}
+
+/// When the sink has that many records, to a millisecond or two.
+pub fn arrival(sink: &FakeBroker, records: usize) -> Instant {
+    let has_them = || sink.records("t") >= records;
+    (0..10_000).take_while(|_| !has_them()).for_each(|_| thread::sleep(Duration::from_millis(1)));
+    wait_until("the backlog to arrive", has_them);
+    Instant::now()
 }
 
 impl Feeder {

@@ -5,13 +5,14 @@ use std::time::Instant;
 
 use ngx_kafka_tests::encodings::{ENCODINGS, compress};
 use ngx_kafka_tests::fake_broker::FakeBroker;
-use ngx_kafka_tests::{Folder, Nginx, Setup, free_port, http, wait_until};
+use ngx_kafka_tests::{Nginx, Setup, free_port, http, wait_until};
 
 use crate::cpu;
 use crate::load::Connections;
 use crate::report::{Report, Target};
 use crate::samples::{ROUNDS, Samples, repeats, take_turns};
 use crate::traffic;
+use crate::turns::Meter;
 use crate::worker::Worker;
 
 const MOST_RECORDS: usize = 100_000;
@@ -64,14 +65,13 @@ fn compare_costs(report: &mut Report) {
 /// An nginx whose turns are noted.
 struct Timed {
     nginx: Nginx,
-    meter: Folder,
+    meter: Meter,
     _sink: FakeBroker,
 }
 
 impl Timed {
     fn start() -> Self {
         let sink = FakeBroker::start();
-        let meter = Folder::new("turns");
         let pass = "kafka_pass t timeout=1m";
         let http = format!(
             "kafka_cluster {{ brokers {}; buffer 128m; }}
@@ -90,8 +90,7 @@ impl Timed {
             sink.server.address(),
             free_port()
         );
-        let setup =
-            Setup::new(http).with_status().under(&meter.preload(include_str!("../turns.c")));
+        let (setup, meter) = Meter::attach(Setup::new(http).with_status());
         Self { nginx: setup.workers(0).start(), meter, _sink: sink }
     }
 
@@ -104,13 +103,12 @@ impl Timed {
         let (most, last) = request.split_at(request.len() - 1);
         stream.write_all(most).unwrap();
         cpu::nanos_at_rest(self.nginx.master());
-        self.meter.write("turns", "");
+        self.meter.lap();
         stream.write_all(last).unwrap();
         let response = http::Response::read(&mut std::io::BufReader::new(stream)).unwrap();
         assert_eq!(response.status, status, "{target}");
         self.nginx.wait_for_counts(&[("buffered", 0)]);
-        let turns = self.meter.text("turns");
-        turns.lines().filter_map(|it| it.parse().ok()).fold(0.0, f64::max) / 1000.0
+        self.meter.lap()
     }
 }
 

@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 
 use ngx_kafka_tests::fake_broker::{FakeBroker, Options};
 use ngx_kafka_tests::http::{self, Response};
-use ngx_kafka_tests::{Folder, Nginx, free_port, wait_until};
+use ngx_kafka_tests::{Folder, Nginx, free_port};
 
-use crate::backlog::{self, Feeder};
+use crate::backlog::{self, arrival};
 use crate::report::{Report, Target, number};
 use crate::samples::{Samples, repeats};
 use crate::{logging, traffic};
@@ -55,7 +55,7 @@ fn compare(report: &mut Report, requests: &[String], rate: u32) {
         let nginx = start(port);
         let (p99, _) = p99_during(&nginx, load, || pause(OUTAGE));
         down.0.push(p99);
-        let backlog = fill(&nginx);
+        let backlog = backlog::fill(&nginx, "spool_full");
         let (mut sink, filled) = (None, nginx.status("default").get("offered"));
 
         let (p99, late) = p99_during(&nginx, load, || {
@@ -86,14 +86,6 @@ fn start(broker_port: u16) -> Nginx {
     backlog::setup(&http, "t").start()
 }
 
-/// Until the spool and the buffer take no more. Returns how many records wait in them.
-fn fill(nginx: &Nginx) -> usize {
-    let mut feeder = Feeder::new(nginx.port);
-    while !feeder.send().is_err_and(|answer| answer.contains("spool_full")) {}
-    let status = nginx.status("default");
-    status.get("buffered") + status.get("spooled")
-}
-
 fn pause(duration: Duration) -> Range<Instant> {
     let start = Instant::now();
     thread::sleep(duration);
@@ -109,14 +101,6 @@ fn use_disk(duration: Duration) -> Range<Instant> {
         thread::sleep(Duration::from_millis(2));
     }
     start..Instant::now()
-}
-
-/// When the sink has that many records, to a millisecond or two.
-fn arrival(sink: &FakeBroker, records: usize) -> Instant {
-    let has_them = || sink.records("t") >= records;
-    (0..10_000).take_while(|_| !has_them()).for_each(|_| thread::sleep(Duration::from_millis(1)));
-    wait_until("the backlog to arrive", has_them);
-    Instant::now()
 }
 
 /// Sends requests for as long as `scene` runs. Returns the milliseconds of the 99th percentile

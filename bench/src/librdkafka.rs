@@ -7,6 +7,7 @@ use std::process::{Child, Command, Stdio};
 use ngx_kafka_tests::fake_broker::{FakeBroker, Options};
 use ngx_kafka_tests::{Folder, free_port, project_root};
 
+use crate::contest::Peer;
 use crate::cpu::{self, Stopwatch};
 
 pub struct Program(Folder);
@@ -24,7 +25,7 @@ pub struct Tuning {
 }
 
 pub struct Producer {
-    pub sink: FakeBroker,
+    sink: FakeBroker,
     child: Child,
     stopwatch: Stopwatch,
     sent: usize,
@@ -82,14 +83,17 @@ impl Program {
     }
 }
 
-impl Producer {
-    /// Sends the text, which makes `records`. Returns the nanoseconds of CPU.
-    pub fn round(&mut self, records: usize) -> f64 {
+impl Peer for Producer {
+    fn round(&mut self, records: usize) -> f64 {
         self.child.stdin.as_mut().unwrap().write_all(b".").unwrap();
         self.child.stdout.as_mut().unwrap().read_exact(&mut [0]).expect("the end of a round");
         self.sent += records;
         assert_eq!(self.sink.received().records, self.sent, "not every record arrived once");
         self.stopwatch.lap()
+    }
+
+    fn sink(&self) -> &FakeBroker {
+        &self.sink
     }
 }
 

@@ -5,12 +5,14 @@ mod backlog;
 mod bodies;
 mod chart;
 mod code_order;
+mod contest;
 mod cpu;
 mod distance;
 mod end_to_end;
 mod events;
 mod growth;
 mod instructions;
+mod java;
 mod latency;
 mod librdkafka;
 mod load;
@@ -22,10 +24,14 @@ mod pass;
 mod producer;
 mod redaction;
 mod report;
+mod rsyslog;
 mod samples;
 mod scaling;
 mod spool;
+mod stalls;
 mod traffic;
+mod turns;
+mod whole_job;
 mod worker;
 
 use std::env;
@@ -36,23 +42,27 @@ use report::Report;
 
 type Section = (&'static str, fn(&mut Report));
 
-const SECTIONS: [Section; 17] = [
+const SECTIONS: [Section; 21] = [
     ("instructions", instructions::run),
     ("standards", instructions::compare_standards),
     ("redaction", redaction::run),
     ("lz4", lz4::run),
     ("alternatives", alternatives::run),
+    ("rsyslog", whole_job::run),
     ("producer", producer::run),
+    ("java", java::cost::run),
     ("scaling", scaling::run),
     ("growth", growth::run),
     ("lua", lua::run),
     ("pass", pass::run),
     ("bodies", bodies::run),
     ("latency", latency::run),
+    ("stalls", stalls::run),
     ("memory", memory::run),
     ("events", events::run),
     ("spool", spool::run),
     ("distance", distance::run),
+    ("java-distance", java::distance::run),
     ("kafka", end_to_end::run),
 ];
 /// These run only when they are named.

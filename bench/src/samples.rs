@@ -71,6 +71,11 @@ impl Samples {
         self.pair(other, |own, other| own - other)
     }
 
+    /// Joins every so many rounds into one.
+    pub fn means_of(&self, rounds: usize) -> Self {
+        self.0.chunks_exact(rounds).map(|it| it.iter().sum::<f64>() / rounds as f64).collect()
+    }
+
     pub fn median(&self) -> f64 {
         let sorted = self.sorted();
         sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
