@@ -35,9 +35,19 @@ impl Profile {
         self.0.lines().find_map(|line| line.strip_prefix("totals: ")).unwrap().parse().unwrap()
     }
 
+    /// Leaves out what ran in other binaries than the one whose path contains `name`.
+    pub fn instructions_in(&self, name: &str) -> u64 {
+        self.costs().into_iter().filter(|it| it.0.contains(name)).map(|it| it.2).sum()
+    }
+
     /// Returns the functions that ran instructions of their own, each after its binary's path.
     pub fn functions(&self) -> BTreeSet<(&str, &str)> {
-        let mut found = BTreeSet::new();
+        self.costs().into_iter().filter(|it| it.2 > 0).map(|it| (it.0, it.1)).collect()
+    }
+
+    /// Returns the binary, the function and the instructions of each line that has its own.
+    fn costs(&self) -> Vec<(&str, &str, u64)> {
+        let mut found = Vec::new();
         let mut binary = "";
         let mut function = "";
         let mut lines = self.0.lines();
@@ -47,10 +57,9 @@ impl Profile {
                 Some(("fn", name)) => function = name,
                 // The next line is the callee's cost.
                 Some(("calls", _)) => _ = lines.next(),
-                None if !line.contains(':')
-                    && line.split(' ').nth(1).is_some_and(|it| it != "0") =>
-                {
-                    found.insert((binary, function));
+                None if !line.contains(':') => {
+                    let count = line.split(' ').nth(1).and_then(|it| it.parse().ok());
+                    found.extend(count.map(|count| (binary, function, count)));
                 }
                 _ => {}
             }

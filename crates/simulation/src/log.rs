@@ -90,7 +90,10 @@ impl Log {
         if code == FORGOTTEN {
             self.producers.remove(&batch[0].producer_id);
         }
-        self.spoiled.insert((batch[0].producer_id, batch[0].producer_epoch), code);
+        // A broker that has forgotten a producer does not later claim to expect other numbers.
+        let said = self.spoiled.entry((batch[0].producer_id, batch[0].producer_epoch));
+        said.and_modify(|said| *said = if *said == FORGOTTEN { FORGOTTEN } else { code })
+            .or_insert(code);
     }
 
     /// It no longer recognises any batch of the producers that it knows, and answers `code`.

@@ -233,10 +233,11 @@ fn the_error_log_the_check_dead_letters_and_max_age_cost_a_request_nothing() {
         let options = ["--collect-atstart=no", "--toggle-collect=ngx_http_process_request"];
         let mut nginx = profiled(Setup::serving(http + "kafka_topic t;"), &options).start();
         send_numbered(nginx.port, 0..500);
-        Profile::of(&mut nginx).instructions()
+        // What glibc's `free` costs nginx depends on where the heap happens to have holes.
+        Profile::of(&mut nginx).instructions_in("ngx_kafka_module")
     };
     let without = measure("check_at_start off; spool spool;", "");
     let with = measure("dead_letter d; spool spool max_age=1h;", "kafka_error_log e;");
     println!("instructions: {without} without, {with} with");
-    assert!(without > 1_000_000 && with < without + without / 500, "{with} {without}");
+    assert!(without > 400_000 && with < without + without / 500, "{with} {without}");
 }

@@ -100,7 +100,9 @@ fn the_manifests_nginx_passes_its_probes_and_ships_both_logs() {
     send_raw(nginx.port, b"POST / HTTP/1.0\r\nContent-Length: 999999999\r\n\r\n");
     nginx.stop();
     let records = kafka.admin.read(&access);
-    assert!(records[0].text().contains("/page") && records[0].headers == "pod=web-0");
+    // The two requests may have gone to different workers, whose records come in either order.
+    assert!(records.iter().any(|it| it.text().contains("/page")));
+    assert!(records.iter().all(|it| it.headers == "pod=web-0"));
     let lines = kafka.admin.read(&errors);
     assert!(lines[0].text().contains("too large body") && lines[0].text().contains("web-0"));
 }
