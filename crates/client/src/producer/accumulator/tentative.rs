@@ -34,8 +34,8 @@ impl Accumulator {
         self.ring.backlog(self.tentative.queue)
     }
 
-    pub fn tentative_by_topic(&self) -> Option<(TopicId, usize)> {
-        self.tentative.topic.map(|topic| (topic, self.tentative().records))
+    pub fn tentative_by_topic(&self) -> impl Iterator<Item = (TopicId, usize)> {
+        self.tentative.topic.iter().map(|&topic| (topic, self.tentative().records))
     }
 
     /// Commits the record, or says why it may not have the room.
