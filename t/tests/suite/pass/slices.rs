@@ -11,6 +11,7 @@ use ngx_kafka_tests::{Nginx, free_port, require_debug_module, require_kafka, wai
 
 use crate::fixtures::pass::*;
 use crate::fixtures::scene::{Door, assert_exactly_once, assert_ordered, numbers};
+use crate::fixtures::storage;
 
 const RECORDS: usize = 20_000;
 const LOCATIONS: &str = "client_max_body_size 0; access_log order.log;
@@ -208,6 +209,8 @@ fn a_fast_stop_between_slices_leaves_all_or_none() {
         stage.faults.release(point);
         stage.nginx.wait();
         stage.nginx.start_again();
+        // The counts say nothing of the spool until the new worker has read its directory.
+        wait_until("the spool to be replayed", || storage::files(&stage.nginx).is_empty());
         let written = stage.door.drain(&stage.nginx).len();
         assert!(written == RECORDS || (written == 0 && point == "queueing"), "{point}: {written}");
     }
