@@ -31,6 +31,8 @@ pub struct Driver {
     idle_detector: IdleDetector,
     /// Ticks before this have nothing to do, unless records or orphans turn up.
     dormant_until: Cell<Millis>,
+    /// The last event had no time left for recovery, which has the next to itself.
+    is_recovery_due: Cell<bool>,
 }
 
 impl Driver {
@@ -54,6 +56,7 @@ impl Driver {
             flushes: RefCell::default(),
             idle_detector: IdleDetector::default(),
             dormant_until: Cell::new(0),
+            is_recovery_due: Cell::new(false),
         });
         if !process::serves_requests() {
             // Such a process gets no call at its start.
@@ -259,14 +262,25 @@ impl Driver {
 
 impl Task for Driver {
     fn run(&self) {
-        match self.stage() {
+        let stage = self.stage();
+        let is_recovery_due = self.is_recovery_due.take();
+        match stage {
             Stage::Stopped => return,
             // What goes to disk at once must not be sent first.
             Stage::Stopping => self.run_recovery(),
+            Stage::Serving if is_recovery_due => {
+                self.event_driver.run_soon();
+                self.run_recovery();
+                return self.tell_listeners();
+            }
             _ => {}
         }
         self.rebuild_on_panic(|| self.event_driver.turn());
-        self.run_recovery();
+        if stage == Stage::Serving && self.event_driver.is_yielding() {
+            self.is_recovery_due.set(true);
+        } else {
+            self.run_recovery();
+        }
         let hold_until = self.recovery.hold_until(&self.event_driver.client(), clock::monotonic());
         match hold_until {
             Some(until) => self.hold.set(until),

@@ -7,6 +7,7 @@ use ngx_kafka_client::{Client, Level, Millis};
 
 use super::Task;
 use super::host::WorkerHost;
+use super::time_slice::TimeSlice;
 use super::transport::Transport;
 use crate::config::Cluster;
 use crate::nginx::{Callback, Timer, clock, log};
@@ -24,6 +25,8 @@ pub struct EventDriver<C> {
     armed: Cell<Millis>,
     /// It is found set at the start of a turn only when a panic ended the last one.
     is_running: Cell<bool>,
+    /// The last turn has used up its time, and the next is posted. Sockets wait for that one.
+    is_yielding: Rc<Cell<bool>>,
 }
 
 impl<C: Client + 'static> EventDriver<C> {
@@ -31,18 +34,28 @@ impl<C: Client + 'static> EventDriver<C> {
     pub fn new(client: C, cluster: &Cluster, owner: Weak<dyn Task>, host: Rc<WorkerHost>) -> Self {
         let on_event = callback(owner);
         let soon = Timer::cancelable(on_event.clone());
+        let is_yielding = Rc::new(Cell::new(false));
+        let on_socket = Rc::new({
+            let (on_event, is_yielding) = (on_event.clone(), is_yielding.clone());
+            move || {
+                if !is_yielding.get() {
+                    on_event();
+                }
+            }
+        });
         Self {
             name: cluster.name.clone(),
             client: RefCell::new(client),
             transport: RefCell::new(Transport::new(
                 cluster,
                 host,
-                on_event.clone(),
+                on_socket,
                 Rc::new(move || soon.post()),
             )),
             timer: Timer::cancelable(on_event),
             armed: Cell::new(Millis::MAX),
             is_running: Cell::new(false),
+            is_yielding,
         }
     }
 
@@ -83,10 +96,18 @@ impl<C: Client + 'static> EventDriver<C> {
         let now = clock::monotonic();
         let _retry = Retry(self);
         let must_advance = self.is_running.replace(true);
-        let deadline = self.transport.borrow_mut().turn(&self.client, must_advance, now);
+        let slice = TimeSlice::start();
+        self.is_yielding.set(false);
+        let deadline = self.transport.borrow_mut().turn(&self.client, must_advance, slice, now);
+        self.is_yielding.set(deadline <= now && slice.is_over());
         self.arm(deadline);
         self.log_notices();
         self.is_running.set(false);
+    }
+
+    /// Whether the last turn has used up its time, and left work for the next.
+    pub fn is_yielding(&self) -> bool {
+        self.is_yielding.get()
     }
 
     /// Returns when the next turn is due, if no socket stirs.

@@ -10,6 +10,7 @@ mod faults;
 mod host;
 mod idle_detector;
 pub mod listeners;
+mod time_slice;
 mod transport;
 
 use std::cell::{Cell, RefCell};

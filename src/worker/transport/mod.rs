@@ -26,6 +26,7 @@ use services::Services;
 use tls_source::TlsSource;
 
 use super::host::WorkerHost;
+use super::time_slice::TimeSlice;
 use crate::config::Cluster;
 use crate::nginx::{Callback, Socket};
 
@@ -39,6 +40,14 @@ pub struct Transport {
     tls: Option<TlsSource>,
     credentials: Option<Box<Credentials>>,
     services: Services,
+    /// The last turn had no time left for this step.
+    postponed: Option<Step>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    Advancing,
+    Sending,
 }
 
 impl Transport {
@@ -64,19 +73,32 @@ impl Transport {
             tls: cluster.tls.clone().map(|context| TlsSource::new(context, tls_files)),
             credentials: Credentials::new(cluster, &services).map(Box::new),
             services,
+            postponed: None,
         }
     }
 
     /// What arrived goes in, the client advances, and what it has to say goes out. Returns when
-    /// the next turn is due.
+    /// the next turn is due. A step that is left for that turn is not postponed again.
     pub fn turn(
         &mut self,
         client: &RefCell<dyn Client>,
         must_advance: bool,
+        slice: TimeSlice,
         now: Millis,
     ) -> Millis {
         Socket::fill_reserve();
+        let postponed = self.postponed.take();
+        if postponed == Some(Step::Sending) {
+            self.send(&mut *client.borrow_mut(), now);
+            if slice.is_over() && !must_advance {
+                return 0;
+            }
+        }
         self.receive(&mut *client.borrow_mut(), now);
+        if postponed != Some(Step::Advancing) && !must_advance && slice.is_over() {
+            self.postponed = Some(Step::Advancing);
+            return 0;
+        }
         if must_advance || client.borrow().deadline() <= now {
             client.borrow_mut().advance(now);
         }
@@ -90,8 +112,12 @@ impl Transport {
         if let Some(credentials) = &mut self.credentials {
             deadline = deadline.min(credentials.turn(client, is_connected, &self.services, now));
         }
+        if slice.is_over() {
+            self.postponed = Some(Step::Sending);
+            return 0;
+        }
         let mut client = client.borrow_mut();
-        self.sockets.retain_mut(|(id, socket)| socket.send(*id, &mut *client, now));
+        self.send(&mut *client, now);
         if self.sockets.iter().any(|(_, socket)| socket.is_pending()) {
             0
         } else {
@@ -137,6 +163,10 @@ impl Transport {
             let socket = socket.receive(id, client, &mut self.buffer, now);
             self.sockets.extend(socket.map(|socket| (id, socket)));
         }
+    }
+
+    fn send(&mut self, client: &mut dyn Client, now: Millis) {
+        self.sockets.retain_mut(|(id, socket)| socket.send(*id, client, now));
     }
 
     fn perform(&mut self, action: Action) {

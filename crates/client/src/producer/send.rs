@@ -17,7 +17,7 @@ use crate::wire::{Buffer, produce};
 use crate::{Acks, Cause, Codec, ConnectionId, Level, Millis, Reason};
 
 /// One event takes at most this many records out of the unassigned queues.
-const ROUTED_PER_EVENT: usize = 8192;
+const ROUTED_PER_EVENT: usize = 1024;
 const WITHDRAWN_PER_EVENT: usize = 2048;
 
 impl Producer {

@@ -5,6 +5,8 @@ use ngx_kafka_store::{BatchChoice, Choice, OrphanRing, StoredRecord};
 
 /// One event may look at this many records, or at one batch that has more.
 const RECORDS_PER_EVENT: usize = 4096;
+/// It stops taking them at this many bytes, since their pages are new to this process in both rings.
+const BYTES_PER_EVENT: usize = 256 * 1024;
 
 /// With `only_flowing`, the records that it could not send stay. Returns `Taken` if the ring has
 /// changed, and else why it has not.
@@ -29,8 +31,10 @@ fn feed_batches(
 ) -> Admission {
     let mut result = Admission::Stalled;
     let mut is_full = false;
+    let limit = producer.buffered().bytes + BYTES_PER_EVENT;
     ring.offer_batches(RECORDS_PER_EVENT, |batch| {
         if is_full
+            || producer.buffered().bytes >= limit
             || (only_flowing
                 && producer.flow(&batch.first(), Some(batch.partition), now) != Flow::Open)
         {
@@ -64,7 +68,11 @@ fn feed_records(
 ) -> Admission {
     let mut result = Admission::Stalled;
     let mut open_topic = None::<Vec<u8>>;
+    let limit = producer.buffered().bytes + BYTES_PER_EVENT;
     ring.offer(RECORDS_PER_EVENT, |record: &StoredRecord| {
+        if producer.buffered().bytes >= limit {
+            return Choice::Stop;
+        }
         if only_flowing && open_topic.as_deref() != Some(record.topic) {
             if producer.flow(record, None, now) != Flow::Open {
                 return Choice::Stop;

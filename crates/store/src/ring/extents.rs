@@ -103,6 +103,14 @@ impl Extents {
         self.used -= len;
     }
 
+    /// Frees everything up to the head.
+    pub fn clear(&mut self) {
+        self.closed.clear();
+        self.open.start = self.open.end;
+        self.used = 0;
+        self.extend_limit();
+    }
+
     /// Forgets the oldest run, which is empty.
     pub fn drop_oldest(&mut self) {
         self.closed.pop_front();

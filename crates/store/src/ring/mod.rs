@@ -62,6 +62,10 @@ const RESIDENT: usize = 1024 * 1024;
 /// [`Ring::trim`] moves up to this many links out of the pages that it would give back.
 const RELINKED: usize = 4096;
 
+/// The tail passes over this many settled records at a time, beyond those that were settled just now.
+/// Older ones are no longer in the cache, and a record that was stuck may have a million behind it.
+const TAIL_STEP: usize = 1024;
+
 /// The two mappings of a shared ring.
 pub struct RingMemory {
     pub records: Memory,
@@ -239,6 +243,10 @@ impl Ring {
     /// Frees the space of settled records that are trapped behind waiting ones, by moving up to
     /// `budget` bytes of those from the tail to the head. Returns whether there is more to do.
     pub fn compact(&mut self, budget: usize) -> bool {
+        if self.is_tail_behind() {
+            self.reclaim(0);
+            return true;
+        }
         if self.compacting == 0 {
             let trapped = self.extents.used() - self.live.bytes;
             let free = self.capacity() - self.extents.used();
@@ -249,7 +257,7 @@ impl Ring {
             self.compacting = self.extents.used();
         }
         let mut moved = 0;
-        while moved < budget {
+        while moved < budget && !self.is_tail_behind() {
             let before = self.extents.used();
             let size = if before > self.live.bytes { self.move_oldest() } else { None };
             let Some(size) = size else {
@@ -347,7 +355,7 @@ impl Ring {
         fail_point::reach("move");
         self.relink(to);
         self.mark_settled(from, size);
-        self.reclaim();
+        self.reclaim(1);
         Some(size)
     }
 
@@ -356,16 +364,26 @@ impl Ring {
         self.memory.publish(at, size as u32 | SETTLED);
     }
 
-    /// Moves the tail to the oldest live record, and the head to the start if it can go there.
-    fn reclaim(&mut self) {
-        self.free_tail();
+    /// Whether the oldest entry is settled. [`Self::compact`] then goes on from there.
+    fn is_tail_behind(&self) -> bool {
+        self.number(self.extents.tail() + field::WORD) & KIND == SETTLED
+    }
+
+    /// Moves the tail towards the oldest live record, and the head to the start if it can go there.
+    /// The caller has just settled so many records.
+    fn reclaim(&mut self, settled: usize) {
+        if self.live.records == 0 {
+            self.free_all();
+        } else {
+            self.free_tail(settled.saturating_add(TAIL_STEP));
+        }
         let tail = self.extents.tail();
         let is_empty = self.live.records == 0;
         let wrap_from = if is_empty { FIRST_ENTRY + MARKER } else { EARLY_WRAP };
         if self.extents.is_one_run() && tail >= wrap_from.max(self.extents.used()) {
             self.memory.publish(FIRST_ENTRY, END);
             self.jump(FIRST_ENTRY);
-            self.free_tail();
+            self.free_tail(0);
         }
         if is_empty {
             self.reserve = 0;
@@ -376,14 +394,21 @@ impl Ring {
         }
     }
 
-    fn free_tail(&mut self) {
+    fn free_all(&mut self) {
+        self.memory.publish(TAIL_WORD, self.extents.head() as u32);
+        self.extents.clear();
+    }
+
+    /// Passes over at most `budget` settled records.
+    fn free_tail(&mut self, mut budget: usize) {
         let start = self.extents.tail();
         let mut from = start;
         let mut at = start;
         loop {
             let word = self.number(at + field::WORD);
             let rest = (word & !KIND) as usize;
-            if word & KIND == SETTLED {
+            if word & KIND == SETTLED && budget > 0 {
+                budget -= 1;
                 // Each step needs the last one's word, so only a guess can be asked for early.
                 cache::prefetch(&self.memory, at + 8 * rest, 1);
                 at += rest;

@@ -123,7 +123,7 @@ impl Ring {
         if let Some(at) = self.awaited.remove(&serial) {
             let record = self.record(at as usize);
             self.settle_one(queue_of(record), LinkId(record.number(field::LINK)));
-            self.reclaim();
+            self.reclaim(1);
         }
     }
 
@@ -149,7 +149,7 @@ impl Ring {
             self.settle_one(queue, LinkId(link));
             at += rest;
         }
-        self.reclaim();
+        self.reclaim(0);
     }
 
     /// Sets `flag` on the first `count` records of `queue`. Returns how many did not have it.
@@ -261,7 +261,7 @@ impl Ring {
         self.live.remove_all(settled);
         self.connect(queue, kept, id);
         self.queue(queue).is_mixed &= self.backlog(queue).records > 0;
-        self.reclaim();
+        self.reclaim(settled.records);
     }
 
     /// Gives a record its link, at the end of `queue`.

@@ -45,7 +45,7 @@ impl Ring {
             self.live.add(size);
             self.next_serial = self.next_serial.max(serial + 1);
         }
-        self.reclaim();
+        self.reclaim(usize::MAX);
         queue
     }
 }

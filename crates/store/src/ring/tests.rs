@@ -129,6 +129,21 @@ fn a_stuck_queue_holding_half_the_ring_never_blocks_another() {
 }
 
 #[test]
+fn the_room_behind_a_stuck_record_comes_back_in_steps() {
+    let mut ring = ring(16 << 20);
+    let [stuck, flowing] = [(); 2].map(|()| ring.add_queue());
+    push(&mut ring, stuck, 10).unwrap();
+    for _ in 0..50_000 {
+        push(&mut ring, flowing, 10).unwrap();
+    }
+    ring.settle(flowing, 49_999, |_, _| true);
+    ring.settle(stuck, 1, |_, _| true);
+    let steps = std::iter::from_fn(|| ring.compact(usize::MAX).then_some(())).count();
+    assert_eq!((steps, ring.used()), (49_999 / TAIL_STEP, ring.live().bytes));
+    assert_eq!(serials_in_the_bytes(&ring), [50_000]);
+}
+
+#[test]
 fn random_use_matches_a_model_and_the_bytes_alone_tell_what_waits() {
     let mut rng = seeded();
     for _ in 0..40 {

@@ -242,10 +242,11 @@ impl Accumulator {
         };
         let queues = &mut self.topics[origin.topic()];
         let before = self.ring.backlog(self.export.queue);
+        let expected = self.ring.backlog(queues.queue(origin)).bytes;
         self.ring.extract(queues.queue(origin), self.export.queue, |record| {
             let choice = rule.choose(&record, selection, now);
             if matches!(choice, Choice::Take) {
-                selection.add(&destination, record, completions.wall_time(&record, now));
+                selection.add(&destination, record, completions.wall_time(&record, now), expected);
             }
             choice
         });
@@ -293,14 +294,18 @@ impl Selection {
         fits
     }
 
-    fn add(&mut self, destination: &Destination, record: Record, queued_at: i64) {
+    /// At most `expected` bytes go to that destination.
+    fn add(&mut self, destination: &Destination, record: Record, queued_at: i64, expected: usize) {
         let takes_more = |run: &Run| {
             run.body.len() < RUN_SIZE
                 && run.destination == *destination
                 && run.history == History::Unsent
         };
         if !self.runs.last().is_some_and(takes_more) {
-            self.runs.push(Run::new(destination.clone()));
+            let mut run = Run::new(destination.clone());
+            // A body that grew by doubling would be copied again and again.
+            run.body.reserve_exact(expected.min(RUN_SIZE + RUN_SIZE / 64));
+            self.runs.push(run);
             self.bytes += Run::overhead(&destination.topic);
         }
         let Some(run) = self.runs.last_mut() else { return };
