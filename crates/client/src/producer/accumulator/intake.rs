@@ -58,22 +58,31 @@ impl Accumulator {
     /// Renders a record into the ring, where it is not yet part of any queue.
     #[inline(always)]
     pub fn stage(&mut self, envelope: &Envelope, content: &impl Content) -> Result<Staged, Unfit> {
+        // Bytes that exist already are only copied, and catching costs more than that.
+        if content.known_size().is_some() {
+            return self.write(envelope, content);
+        }
         // Nothing has changed yet, so a panic in the content need cost no other record a rebuild.
         let staged = catch_unwind(AssertUnwindSafe(
             #[inline(always)]
-            || match self.ring.stage(envelope, content, self.max_record) {
-                Ok(staged) => Ok(staged),
-                Err(StageError::Full) => Err(Unfit::NoRoom),
-                Err(StageError::NoSpace)
-                    if measure(envelope.topic, content, &mut self.scratch)
-                        .is_some_and(|size| size <= self.max_record()) =>
-                {
-                    Err(Unfit::NoRoom)
-                }
-                Err(_) => Err(Unfit::TooLarge),
-            },
+            || self.write(envelope, content),
         ));
         staged.unwrap_or_else(|panic| Err(Unfit::Panicked(panic)))
+    }
+
+    #[inline(always)]
+    fn write(&mut self, envelope: &Envelope, content: &impl Content) -> Result<Staged, Unfit> {
+        match self.ring.stage(envelope, content, self.max_record) {
+            Ok(staged) => Ok(staged),
+            Err(StageError::Full) => Err(Unfit::NoRoom),
+            Err(StageError::NoSpace)
+                if measure(envelope.topic, content, &mut self.scratch)
+                    .is_some_and(|size| size <= self.max_record()) =>
+            {
+                Err(Unfit::NoRoom)
+            }
+            Err(_) => Err(Unfit::TooLarge),
+        }
     }
 
     /// Returns what a staged record says about its partition.
