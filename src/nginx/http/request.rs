@@ -84,6 +84,7 @@ impl Request {
         unsafe { computed::allocate(self.fields().pool, len) }
     }
 
+    #[inline]
     pub fn is_main(&self) -> bool {
         self.fields().main == self.0
     }

@@ -24,7 +24,7 @@ impl Request {
     #[inline(always)]
     pub fn remote_user(&self, index: VariableIndex) -> Option<&[u8]> {
         let is_anonymous = self.fields().headers_in.authorization.is_null();
-        if is_anonymous && !self.is_evaluated(index) { None } else { self.variable(index) }
+        if is_anonymous && !self.is_for_nginx(index) { None } else { self.variable(index) }
     }
 
     #[inline(always)]
@@ -66,7 +66,7 @@ impl Request {
     /// `text` is from a field of this request.
     #[inline(always)]
     fn text_variable(&self, index: VariableIndex, text: ngx_str_t) -> Option<&[u8]> {
-        if text.len == 0 || text.data.is_null() || self.is_evaluated(index) {
+        if text.len == 0 || text.data.is_null() || self.is_for_nginx(index) {
             return self.variable(index);
         }
         // SAFETY: a request's strings live as long as it does.
@@ -82,16 +82,19 @@ impl Request {
     ) -> Option<&[u8]> {
         // SAFETY: it is null, or leads to a header in the request's pool.
         match unsafe { header.as_ref() } {
-            None if !self.is_evaluated(index) => None,
+            None if !self.is_for_nginx(index) => None,
             Some(header) if is_only_one(header) => self.text_variable(index, header.value),
             _ => self.variable(index),
         }
     }
 
+    /// A subrequest's values are its parent's too, so nginx must get to keep them.
     #[inline(always)]
-    fn is_evaluated(&self, index: VariableIndex) -> bool {
+    fn is_for_nginx(&self, index: VariableIndex) -> bool {
         // SAFETY: the index is of this request's configuration, and a request has a value for each.
-        unsafe { variables::is_evaluated(self.fields().variables.add(index.0 as usize)) }
+        let is_evaluated =
+            unsafe { variables::is_evaluated(self.fields().variables.add(index.0 as usize)) };
+        is_evaluated || !self.is_main()
     }
 }
 

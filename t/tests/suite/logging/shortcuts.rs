@@ -61,6 +61,7 @@ fn for_requests_that_lua_changes_before_and_after_a_variable_is_read() {
         "log_subrequest on;
          location /sub {{ return 204; }}
          location / {{
+             location /guarded {{ auth_request /sub; content_by_lua_block {{ ngx.req.set_header('Referer', 'late') }} }}
              if ($arg_early) {{ set $early {LINE}; }}
              content_by_lua_block {{
                  for _, name in ipairs({{ 'Host', 'Referer', 'User-Agent', 'Authorization' }}) do
@@ -72,7 +73,7 @@ fn for_requests_that_lua_changes_before_and_after_a_variable_is_read() {
          }}"
     );
     let headers = "Host: a\r\nReferer: b\r\nUser-Agent: c\r\nAuthorization: Basic dTpw\r\n";
-    let mut requests = Vec::new();
+    let mut requests = vec![format!("GET /guarded HTTP/1.0\r\n{headers}\r\n").into()];
     for query in ["", "to=new", "sub=1", "to=new&sub=1"] {
         for (early, headers) in [(0, ""), (0, headers), (1, ""), (1, headers)] {
             requests.push(format!("GET /?early={early}&{query} HTTP/1.0\r\n{headers}\r\n").into());
