@@ -69,7 +69,7 @@ pub trait Content {
         false
     }
 
-    /// What the parts will take, if that is known without writing them.
+    /// What the parts will take, if that is known without writing them. Writing them then cannot panic.
     fn known_size(&self) -> Option<usize> {
         None
     }
@@ -360,6 +360,7 @@ impl Content for Plain<'_> {
 
     #[inline(always)]
     fn known_size(&self) -> Option<usize> {
+        u16::try_from(self.headers.len()).ok()?;
         let headers = self.headers.iter().map(|(name, value)| 8 + name.len() + value.len());
         let [key, value] = [self.key, self.value].map(|part| part.map_or(0, <[u8]>::len));
         Some(key + value + headers.sum::<usize>())
