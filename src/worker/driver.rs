@@ -12,6 +12,7 @@ use ngx_kafka_store::Content;
 
 use super::event_driver::{self, EventDriver};
 use super::idle_detector::IdleDetector;
+use super::time_slice::TimeSlice;
 use super::{Task, WORKER, Worker, listeners};
 use crate::config::Cluster;
 use crate::nginx::{Timer, clock, log, process};
@@ -31,8 +32,10 @@ pub struct Driver {
     idle_detector: IdleDetector,
     /// Ticks before this have nothing to do, unless records or orphans turn up.
     dormant_until: Cell<Millis>,
-    /// The last event had no time left for recovery, which has the next to itself.
+    /// The last event had no time left for recovery, which comes first in the next.
     is_recovery_due: Cell<bool>,
+    /// The ring held so many bytes after the last event.
+    left_in_ring: Cell<usize>,
 }
 
 impl Driver {
@@ -57,6 +60,7 @@ impl Driver {
             idle_detector: IdleDetector::default(),
             dormant_until: Cell::new(0),
             is_recovery_due: Cell::new(false),
+            left_in_ring: Cell::new(0),
         });
         if !process::serves_requests() {
             // Such a process gets no call at its start.
@@ -224,6 +228,17 @@ impl Driver {
         self.recovery.stage(clock::monotonic())
     }
 
+    /// Short events send less in each turn of the event loop. So there is no limit while requests
+    /// bring records nearly that fast, or once the worker is exiting.
+    fn time_slice(&self, stage: Stage) -> TimeSlice {
+        let producer = self.event_driver.client();
+        let arrived = producer.buffered().bytes.saturating_sub(self.left_in_ring.get());
+        match stage == Stage::Serving && arrived < producer.bytes_per_event() / 8 {
+            true => TimeSlice::start(),
+            false => TimeSlice::UNLIMITED,
+        }
+    }
+
     fn run_recovery(&self) {
         if self.change(|producer| self.recovery.work(producer, clock::monotonic())) {
             self.event_driver.run_soon();
@@ -263,24 +278,25 @@ impl Driver {
 impl Task for Driver {
     fn run(&self) {
         let stage = self.stage();
-        let is_recovery_due = self.is_recovery_due.take();
-        match stage {
-            Stage::Stopped => return,
-            // What goes to disk at once must not be sent first.
-            Stage::Stopping => self.run_recovery(),
-            Stage::Serving if is_recovery_due => {
-                self.event_driver.run_soon();
-                self.run_recovery();
-                return self.tell_listeners();
-            }
-            _ => {}
+        if stage == Stage::Stopped {
+            return;
         }
-        self.rebuild_on_panic(|| self.event_driver.turn());
-        if stage == Stage::Serving && self.event_driver.is_yielding() {
-            self.is_recovery_due.set(true);
-        } else {
+        let slice = self.time_slice(stage);
+        // At a stop, what goes to disk at once must not be sent first.
+        let is_recovery_first = self.is_recovery_due.take() || stage == Stage::Stopping;
+        if is_recovery_first {
             self.run_recovery();
         }
+        if is_recovery_first && slice.is_over() {
+            self.event_driver.run_soon();
+        } else {
+            self.rebuild_on_panic(|| self.event_driver.turn_within(slice));
+            match self.event_driver.is_yielding() {
+                true => self.is_recovery_due.set(true),
+                false => self.run_recovery(),
+            }
+        }
+        self.left_in_ring.set(self.event_driver.client().buffered().bytes);
         let hold_until = self.recovery.hold_until(&self.event_driver.client(), clock::monotonic());
         match hold_until {
             Some(until) => self.hold.set(until),

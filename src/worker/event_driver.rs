@@ -84,6 +84,10 @@ impl<C: Client + 'static> EventDriver<C> {
     }
 
     pub fn turn(&self) {
+        self.turn_within(TimeSlice::UNLIMITED);
+    }
+
+    pub fn turn_within(&self, slice: TimeSlice) {
         struct Retry<'a, C: Client + 'static>(&'a EventDriver<C>);
         impl<C: Client + 'static> Drop for Retry<'_, C> {
             fn drop(&mut self) {
@@ -96,7 +100,6 @@ impl<C: Client + 'static> EventDriver<C> {
         let now = clock::monotonic();
         let _retry = Retry(self);
         let must_advance = self.is_running.replace(true);
-        let slice = TimeSlice::start();
         self.is_yielding.set(false);
         let deadline = self.transport.borrow_mut().turn(&self.client, must_advance, slice, now);
         self.is_yielding.set(deadline <= now && slice.is_over());

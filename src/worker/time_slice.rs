@@ -7,14 +7,16 @@ const LENGTH: Duration = Duration::from_micros(400);
 
 /// Once it is over, the next step waits until requests have had their turn.
 #[derive(Clone, Copy)]
-pub struct TimeSlice(Instant);
+pub struct TimeSlice(Option<Instant>);
 
 impl TimeSlice {
+    pub const UNLIMITED: Self = Self(None);
+
     pub fn start() -> Self {
-        Self(Instant::now())
+        Self(Some(Instant::now()))
     }
 
     pub fn is_over(self) -> bool {
-        self.0.elapsed() >= LENGTH
+        self.0.is_some_and(|start| start.elapsed() >= LENGTH)
     }
 }

@@ -95,11 +95,11 @@ impl Transport {
             }
         }
         self.receive(&mut *client.borrow_mut(), now);
-        if postponed != Some(Step::Advancing) && !must_advance && slice.is_over() {
-            self.postponed = Some(Step::Advancing);
-            return 0;
-        }
         if must_advance || client.borrow().deadline() <= now {
+            if postponed != Some(Step::Advancing) && !must_advance && slice.is_over() {
+                self.postponed = Some(Step::Advancing);
+                return 0;
+            }
             client.borrow_mut().advance(now);
         }
         let next_action = || client.borrow_mut().poll_action();
@@ -112,7 +112,7 @@ impl Transport {
         if let Some(credentials) = &mut self.credentials {
             deadline = deadline.min(credentials.turn(client, is_connected, &self.services, now));
         }
-        if slice.is_over() {
+        if slice.is_over() && self.has_unsent(&*client.borrow()) {
             self.postponed = Some(Step::Sending);
             return 0;
         }
@@ -163,6 +163,13 @@ impl Transport {
             let socket = socket.receive(id, client, &mut self.buffer, now);
             self.sockets.extend(socket.map(|socket| (id, socket)));
         }
+    }
+
+    /// Whether a socket could take bytes that the client has for it.
+    fn has_unsent(&self, client: &dyn Client) -> bool {
+        let mut writable =
+            self.sockets.iter().filter(|(_, it)| it.socket().is_some_and(Socket::is_writable));
+        writable.any(|(id, _)| !client.unsent(*id).is_empty())
     }
 
     fn send(&mut self, client: &mut dyn Client, now: Millis) {

@@ -16,7 +16,8 @@ use crate::report::Outage;
 use crate::wire::{Buffer, produce};
 use crate::{Acks, Cause, Codec, ConnectionId, Level, Millis, Reason};
 
-/// One event takes at most this many records out of the unassigned queues.
+/// One event takes this many more records out of the unassigned queues than have come since the last.
+/// New records wait behind those, so a fixed number could fall behind for good.
 const ROUTED_PER_EVENT: usize = 1024;
 const WITHDRAWN_PER_EVENT: usize = 2048;
 
@@ -100,7 +101,8 @@ impl Producer {
     }
 
     fn route_backlogs(&mut self, now: Millis) {
-        let (mut topics, mut budget) = (self.accumulator.start_routing(), ROUTED_PER_EVENT);
+        let mut topics = self.accumulator.start_routing();
+        let mut budget = ROUTED_PER_EVENT + self.accumulator.take_arrivals();
         topics.retain(|&topic| {
             while budget > 0 && self.route_oldest(topic, now) {
                 budget -= 1;

@@ -530,3 +530,21 @@ fn after_a_long_outage_records_are_placed_by_fresh_metadata_and_in_order() {
     world.assert_all_delivered();
     assert!(world.cluster.counts("t")[1] > 0);
 }
+
+#[test]
+fn records_that_keep_coming_do_not_outrun_their_routing() {
+    let mut world = World::new(Config::default(), 16 << 20, seeded());
+    world.cluster.create_topic("t", 1);
+    let draft = Draft { len: 1, ..DRAFT };
+    (0..5000).for_each(|_| _ = world.offer(draft).unwrap());
+    while world.producer.inner.stats().delivered == 0 {
+        world.now += 1;
+        world.turn();
+    }
+    for _ in 0..150 {
+        (0..2500).for_each(|_| _ = world.offer(draft).unwrap());
+        world.now += 50;
+        world.turn();
+    }
+    assert!(world.producer.inner.buffered().records < 50_000);
+}

@@ -52,6 +52,8 @@ pub(crate) struct Accumulator {
     partition_of_queue: Vec<u32>,
     /// The unassigned records of these topics may be able to move.
     routing_due: Vec<TopicId>,
+    /// The ring's next serial when records were last routed.
+    routed_at: u64,
     fairness: fairness::Fairness,
     export: export::Export,
     copies: copies::Copies,
@@ -79,6 +81,7 @@ impl Accumulator {
             topics: TopicTable::default(),
             partition_of_queue: Vec::new(),
             routing_due: Vec::new(),
+            routed_at: 0,
             fairness: Default::default(),
             export: export::Export::new(&mut ring),
             copies: Default::default(),

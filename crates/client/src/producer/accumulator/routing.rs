@@ -71,6 +71,12 @@ impl Accumulator {
         due
     }
 
+    /// Returns how many records have entered the ring since the last call.
+    pub fn take_arrivals(&mut self) -> usize {
+        let serial = self.ring.next_serial();
+        (serial - std::mem::replace(&mut self.routed_at, serial)) as usize
+    }
+
     /// Nothing more of the topic can move for now.
     pub fn finish_topic(&mut self, topic: TopicId) {
         self.topics[topic].is_routing_due = false;
