@@ -58,7 +58,8 @@ impl Adoption {
 
     /// Lets go of them all, to be counted again by whoever finds them next.
     pub fn start_over(&mut self) {
-        self.orphans.clear();
+        // One that is being read is not half changed, and nobody could claim it until that has ended.
+        self.orphans.retain(Orphan::is_reading);
     }
 
     pub fn is_dormant(&self, handle: &SlotHandle) -> bool {

@@ -30,6 +30,12 @@ fn random_faults() {
     run_seeds(1000, |seed| _ = random::run(seed));
 }
 
+/// In this seed a worker panics during a fast stop, while its thread reads an orphan's ring.
+#[test]
+fn a_panic_does_not_make_a_worker_forget_the_orphan_that_it_is_reading() {
+    random::run(155_983_128_667);
+}
+
 #[test]
 fn a_seed_always_gives_the_same_run() {
     let seed = seeded().u64(..);
