@@ -167,12 +167,11 @@ impl World {
     #[track_caller]
     pub fn drain(&mut self) -> Millis {
         let start = self.now;
+        // Where a broker takes only tiny batches, each record needs a round trip of its own.
+        let round_trip = self.cluster.rules.latency + self.cluster.rules.produce_latency;
+        let limit = 3_600_000 + self.producer.inner.buffered().records as Millis * round_trip;
         while !self.producer.inner.is_drained() {
-            assert!(
-                self.now < start + 3_600_000,
-                "{:?} never drains",
-                self.producer.inner.buffered()
-            );
+            assert!(self.now < start + limit, "{:?} never drains", self.producer.inner.buffered());
             self.run_for(10 + (self.now - start) / 20);
         }
         self.now - start
