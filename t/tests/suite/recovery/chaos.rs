@@ -185,9 +185,10 @@ fn random_faults_under_load_lose_and_duplicate_nothing() {
     let logged: Vec<_> = thread::scope(|scope| {
         let senders = [(); 2].map(|()| scope.spawn(|| traffic.send(port)));
         let faulting = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            for step in 1..=faults {
+            let mut inflicted = 0;
+            for step in 1.. {
                 let soonest = traffic.next.load(SeqCst) + chaos.rng.usize(1000..8000);
-                traffic.wait_for(soonest.max(records / 10 * 11 / faults * step));
+                traffic.wait_for(soonest.max(records / 10 * 11 / faults * (inflicted + 1)));
                 let random = chaos.rng.choice(
                     FIRST_FAULTS.into_iter().chain([Fault::Kill, Fault::Calm]).collect::<Vec<_>>(),
                 );
@@ -196,6 +197,10 @@ fn random_faults_under_load_lose_and_duplicate_nothing() {
                 let fault = FIRST_FAULTS.get(step - 1).copied().or(restart).or(random).unwrap();
                 *done.entry(fault).or_default() += 1;
                 chaos.inflict(fault);
+                inflicted += usize::from(fault != Fault::Calm);
+                if inflicted == faults {
+                    break;
+                }
             }
         }));
         traffic.is_over.store(true, SeqCst);
