@@ -10,7 +10,7 @@ use super::ids::{PartitionId, TopicId, TopicQueue};
 use super::metadata::Metadata;
 use super::partition::{Phase, Verdict};
 use super::scheduler::Scheduler;
-use crate::network::NodeId;
+use crate::network::{Node, NodeId};
 use crate::wire::ErrorCode;
 use crate::{Breakdown, Cause, Millis, Reason};
 
@@ -71,7 +71,13 @@ impl RetryPolicy {
             due.filter_map(|id| Some((id, metadata.leader(id, cx)?)))
         };
         charges.add(waiting_for_cluster().filter(|it| it.1 == node).map(|it| it.0), &cause);
-        if let Some(outage) = self.note_breakdown(node, breakdown, cx.network.node_ids()) {
+        // While brokers let it log in and then fail, nothing makes the client try a seed.
+        let is_broker = |id| cx.network.node(id).is_some_and(Node::is_broker);
+        let is_second_round = is_broker(node) && self.unreachable.contains_key(&node);
+        let is_in_use = |id| cx.network.node(id).is_some_and(|it| it.connection.is_some());
+        let nodes = cx.network.node_ids();
+        let nodes = nodes.filter(|&id| !is_second_round || is_broker(id) || is_in_use(id));
+        if let Some(outage) = self.note_breakdown(node, breakdown, nodes) {
             for topic in metadata.ids() {
                 charges.add_lookup(topic, Some(&outage), queues);
             }

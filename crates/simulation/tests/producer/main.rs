@@ -50,6 +50,12 @@ fn a_leaders_breakdown_costs_an_attempt_while_the_producer_id_is_awaited() {
     random::run(557_339_482_509, 120, Variant::LimitedAttempts);
 }
 
+/// In this seed each broker closes the connection at the first request after its login.
+#[test]
+fn lookups_cost_attempts_although_no_seed_is_tried() {
+    random::run(11_946_275_320, 120, Variant::LimitedAttempts);
+}
+
 /// The bound on memory is the same as for a short run, so whatever grows with time exceeds it.
 #[test]
 fn a_long_run_needs_no_more_memory() {
