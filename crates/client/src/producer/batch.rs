@@ -3,7 +3,7 @@
 //! Records stay in the ring until they are settled, so a retry encodes them again and no batch's
 //! bytes are kept in memory.
 
-use ngx_kafka_store::{Backlog, QueueId, Record, Ring};
+use ngx_kafka_store::{Backlog, QueueId, Record, Ring, flag};
 
 use super::ids::PartitionId;
 use crate::wire::Uuid;
@@ -123,7 +123,8 @@ impl RecordRange {
     }
 
     /// Kafka has the records, which are settled next.
-    pub fn mark_delivered(self, ring: &mut Ring) {
-        ring.mark_delivered(self.queue, self.records);
+    pub fn mark_delivered(self, ring: &mut Ring, may_be_leased: bool) {
+        let leased = || self.records(ring).filter(|record| record.has(flag::LEASED)).count();
+        ring.mark_delivered(self.queue, self.records, if may_be_leased { leased() } else { 0 });
     }
 }

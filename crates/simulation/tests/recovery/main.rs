@@ -36,6 +36,12 @@ fn a_panic_does_not_make_a_worker_forget_the_orphan_that_it_is_reading() {
     random::run(155_983_128_667);
 }
 
+/// In this seed a worker's last event fails one record, and delivers another that is on disk too.
+#[test]
+fn a_delivery_from_the_spool_does_not_make_a_failed_record_count_as_delivered() {
+    random::run(5_186_425_209);
+}
+
 #[test]
 fn a_seed_always_gives_the_same_run() {
     let seed = seeded().u64(..);

@@ -182,8 +182,8 @@ impl Ring {
         self.next_serial
     }
 
-    /// How many records have been settled because Kafka has them, modulo 2³². After a
-    /// death it tells those that were not yet counted from those that are missing.
+    /// How many records have been settled because Kafka has them, modulo 2³² and without leased
+    /// ones. After a death it tells those that were not yet counted from those that are missing.
     pub fn safe_count(&self) -> u32 {
         self.number(SAFE_WORD)
     }

@@ -15,9 +15,9 @@ impl Ring {
     }
 
     /// Kafka has the queue's first `records`, which the caller settles next. If those are the
-    /// published batch, an adopter will finish that.
-    pub fn mark_delivered(&mut self, queue: QueueId, records: usize) {
-        self.count_safe(records);
+    /// published batch, an adopter will finish that. The spool counts those that are `leased`.
+    pub fn mark_delivered(&mut self, queue: QueueId, records: usize, leased: usize) {
+        self.count_safe(records - leased);
         if let (Some(index), Some(table)) = (self.queue(queue).entry, &mut self.batches)
             && table.get(index).is_some_and(|entry| entry.batch.records == records)
         {

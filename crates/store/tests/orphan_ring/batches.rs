@@ -62,7 +62,7 @@ fn a_batch_that_has_lost_a_record_has_lost_its_numbers() {
 fn a_delivered_batch_is_not_found_however_few_of_its_records_were_freed() {
     for freed in 0..=3 {
         let found = adopt_after(|ring, queue| {
-            ring.mark_delivered(queue, 3);
+            ring.mark_delivered(queue, 3, 0);
             ring.settle(queue, freed, |_, _| true);
         });
         assert_eq!(found, (vec![], vec![3, 4], 0));

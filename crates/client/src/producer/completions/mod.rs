@@ -175,7 +175,7 @@ impl Completions {
     pub fn deliver(&mut self, ring: &mut Ring, range: RecordRange, first: Delivery, now: Millis) {
         let mut alike = Alike::default();
         self.begin();
-        range.mark_delivered(ring);
+        range.mark_delivered(ring, self.leased.records > 0);
         range.settle(ring, |position, record| {
             let likeness = (record.sender(), record.flags(), record.age(now));
             if alike.likeness != Some(likeness) {
