@@ -270,8 +270,10 @@ impl Audit {
         let unexplained =
             if self.has_broken_off_work && !self.doubts.is_empty() { may_fail } else { 0 };
         assert!(self.dropped(Reason::Lost) <= unexplained as u64, "records are counted as lost");
+        // Another master, or a cluster of another name, cannot know that the write never ended.
+        let has_other_reader = self.masters > 1 || !self.renamed.is_empty();
         let has_torn_write = self.doubts.contains(&Doubt::PowerLoss)
-            || (self.kills.contains("disk write") && self.masters > 1);
+            || (self.kills.contains("disk write") && has_other_reader);
         assert!(has_torn_write || self.dropped(Reason::Corrupt) == 0, "records count as corrupt");
         assert!(!self.renamed.is_empty() || self.dropped(Reason::Shutdown) == 0);
 
