@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+use ngx_kafka_spool::SegmentReader;
 use ngx_kafka_store::{Arena, Envelope, Plain, Ring};
 use ngx_kafka_tests::http::{Client, send_numbered};
 use ngx_kafka_tests::process::SIGQUIT;
@@ -106,12 +107,18 @@ fn secure() -> f64 {
     send_numbered(nginx.port, 0..RECORDS);
     let start = Instant::now();
     nginx.signal(SIGQUIT);
-    wait_until("every record to be on disk", || {
-        let files = fs::read_dir(nginx.folder().path().join("spool")).unwrap().flatten();
-        let bytes = files.flat_map(|file| fs::read(file.path()).unwrap_or_default());
-        bytes.filter(|&byte| byte == b'~').count() >= RECORDS * 360
-    });
+    wait_until("every record to be on disk", || records_on_disk(nginx) >= RECORDS);
     start.elapsed().as_secs_f64() * 1000.0
+}
+
+fn records_on_disk(nginx: &Nginx) -> usize {
+    let records = |file: fs::DirEntry| {
+        let contents = fs::File::open(file.path()).ok()?;
+        let reader = SegmentReader::open(file.file_name().to_str()?, contents).ok()?.ok()?;
+        Some(reader.entries().iter().map(|entry| entry.records).sum::<usize>())
+    };
+    let files = fs::read_dir(nginx.folder().path().join("spool")).unwrap();
+    files.flatten().filter_map(records).sum()
 }
 
 fn take_over() -> f64 {
