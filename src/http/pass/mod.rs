@@ -42,7 +42,11 @@ impl Pass {
                 Some(Refusal::new(405, "method_not_allowed", "this method is not allowed here"))
             }
         };
-        refusal.map_or(Step::ReadBody, |refusal| Step::Finish(refusal.send(request, self.style)))
+        if let Some(refusal) = refusal {
+            return Step::Finish(refusal.send(request, self.style));
+        }
+        request.close_body_file_on_thread();
+        Step::ReadBody
     }
 }
 

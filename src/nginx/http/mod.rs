@@ -1,6 +1,7 @@
 //! nginx's http subsystem.
 
 mod body;
+mod body_file;
 mod captured;
 mod context;
 mod flags;

@@ -10,4 +10,5 @@ mod json;
 mod lifetime;
 mod senders;
 mod slices;
+mod temporary_files;
 mod when_down;
