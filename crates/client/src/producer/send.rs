@@ -104,8 +104,10 @@ impl Producer {
         let mut topics = self.accumulator.start_routing();
         let mut budget = ROUTED_PER_EVENT + self.accumulator.take_arrivals();
         topics.retain(|&topic| {
-            while budget > 0 && self.route_oldest(topic, now) {
-                budget -= 1;
+            while budget > 0
+                && let routed @ 1.. = self.route_oldest(topic, budget, now)
+            {
+                budget -= routed;
             }
             if budget > 0 {
                 self.accumulator.finish_topic(topic);
@@ -115,11 +117,14 @@ impl Producer {
         self.accumulator.finish_routing(topics, &mut self.cx.wake);
     }
 
-    /// Returns whether a record left the topic's unassigned queue.
-    fn route_oldest(&mut self, topic: TopicId, now: Millis) -> bool {
+    /// Returns how many records left the topic's unassigned queue, which is at most `most`.
+    fn route_oldest(&mut self, topic: TopicId, most: usize, now: Millis) -> usize {
         let Self { accumulator, metadata, scheduler, cx, .. } = self;
-        match accumulator.route_oldest(topic, metadata, scheduler, cx, now) {
-            Routed::To(id) => self.schedule_if_idle(id, now),
+        match accumulator.route_oldest(topic, most, metadata, scheduler, cx, now) {
+            Routed::To(id, records) => {
+                self.schedule_if_idle(id, now);
+                records
+            }
             Routed::Nowhere(cause) => {
                 let oldest = accumulator.unassigned(topic).first(1);
                 let mut loss = Loss::new(Reason::UnknownTopic, &cause);
@@ -127,10 +132,10 @@ impl Producer {
                     diverter.divert(topic, oldest, |_| true, &mut loss, now);
                 }
                 self.fail_unassigned(topic, oldest, &loss);
+                1
             }
-            Routed::NotYet => return false,
+            Routed::NotYet => 0,
         }
-        true
     }
 
     /// Ends the round and the backoffs whose time has come.

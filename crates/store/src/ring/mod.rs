@@ -15,6 +15,7 @@
 //! A shared ring has a table beside it, which says which records may have been written, and under
 //! which numbers (`batch_table`).
 
+mod awaited;
 mod batch_table;
 mod extents;
 mod links;
@@ -31,11 +32,10 @@ mod tests;
 use std::io;
 use std::ops::Range;
 
-use foldhash::HashMap;
-
 use crate::memory::RELEASE_STEP;
 use crate::record::{self, Content, Envelope, RECORD_OVERHEAD, Record, field, flag};
-use crate::{KEPT_AFTER_BURST, Memory, cache, fail_point};
+use crate::{Memory, cache, fail_point};
+use awaited::Awaited;
 pub(crate) use batch_table::BatchTable;
 pub use batch_table::PublishedBatch;
 use extents::{Extents, MARKER};
@@ -79,8 +79,7 @@ pub struct Ring {
     queues: Queues,
     links: Links,
     live: Backlog,
-    /// Where each awaited record is, by serial.
-    awaited: HashMap<u64, u32>,
+    awaited: Awaited,
     next_serial: u64,
     /// This much is kept free, so that the oldest record can always move to the head. It is three
     /// times the largest record since the ring was empty, because free space can lie in three pieces.
@@ -138,7 +137,7 @@ impl Ring {
             batches: None,
             queues: Queues::default(),
             live: Backlog::default(),
-            awaited: HashMap::default(),
+            awaited: Awaited::default(),
             next_serial: 0,
             reserve: 0,
             touched: 0,
@@ -207,7 +206,7 @@ impl Ring {
             let out = &mut self.memory[space.start..end];
             match record::write(out, self.next_serial, envelope, content) {
                 Ok((len, has_key)) => {
-                    let size = (len + MARKER - 1) & !(MARKER - 1);
+                    let size = len.next_multiple_of(MARKER);
                     return self.admit(Staged { at: space.start, size, has_key }, max_size);
                 }
                 Err(_) => space = self.larger_space(space, max_size)?,
@@ -331,7 +330,7 @@ impl Ring {
 
     #[inline(never)]
     fn locate(&mut self, at: usize) {
-        self.awaited.insert(self.record(at).serial(), at as u32);
+        self.awaited.insert(self.record(at).serial(), at);
     }
 
     /// The entry at `to` is already in place.
@@ -388,9 +387,6 @@ impl Ring {
         if is_empty {
             self.reserve = 0;
             self.links.start_over();
-        }
-        if self.awaited.is_empty() {
-            self.awaited.shrink_to(KEPT_AFTER_BURST);
         }
     }
 

@@ -114,14 +114,14 @@ impl Ring {
 
     /// Only awaited records can be found by their serial.
     pub fn find(&self, serial: u64) -> Option<(Record<'_>, QueueId)> {
-        let record = self.record(*self.awaited.get(&serial)? as usize);
+        let record = self.record(self.awaited.get(serial)?);
         Some((record, queue_of(record)))
     }
 
     /// Settles an awaited record, wherever in its queue it is.
     pub fn remove(&mut self, serial: u64) {
-        if let Some(at) = self.awaited.remove(&serial) {
-            let record = self.record(at as usize);
+        if let Some(at) = self.awaited.remove(serial) {
+            let record = self.record(at);
             self.settle_one(queue_of(record), LinkId(record.number(field::LINK)));
             self.reclaim(1);
         }
@@ -145,7 +145,7 @@ impl Ring {
             let record = self.record(at);
             let queue = queue_of(record);
             let link = record.number(field::LINK);
-            self.awaited.remove(&record.serial());
+            self.awaited.remove(record.serial());
             self.settle_one(queue, LinkId(link));
             at += rest;
         }
@@ -190,6 +190,39 @@ impl Ring {
         let id = self.queue(from).first;
         self.detach(from, id);
         self.insert(to, id, NONE);
+    }
+
+    /// Moves the first records of `from` to the end of another queue, oldest first, for as long as
+    /// `moves` says so. Returns how much that was.
+    #[inline]
+    pub fn transfer_while(
+        &mut self,
+        from: QueueId,
+        to: QueueId,
+        mut moves: impl FnMut(Record) -> bool,
+    ) -> Backlog {
+        debug_assert_ne!(from, to);
+        let first = self.queue(from).first;
+        let (mut last, mut next, mut moved) = (NONE, first, Backlog::default());
+        while next != NONE {
+            let link = self.links.get(next);
+            if !moves(self.linked(link)) {
+                break;
+            }
+            self.memory.publish(link.at as usize + field::QUEUE, to.0);
+            moved.add(link.size as usize);
+            (last, next) = (next, link.next);
+        }
+        if last != NONE {
+            let end = self.queue(to).last;
+            self.connect(from, NONE, next);
+            self.connect(to, end, first);
+            self.connect(to, last, NONE);
+            self.queue(from).backlog.remove_all(moved);
+            self.queue(to).backlog.add_all(moved);
+            self.queue(to).is_mixed = true;
+        }
+        moved
     }
 
     /// Moves the records of `from` that are chosen to the end of `to`.
@@ -245,7 +278,7 @@ impl Ring {
             let awaited = record.has(flag::AWAITED).then(|| record.serial());
             if settles(position, record) {
                 if let Some(serial) = awaited {
-                    self.awaited.remove(&serial);
+                    self.awaited.remove(serial);
                 }
                 settled.add(link.size as usize);
                 self.links.remove(id);

@@ -23,7 +23,7 @@ impl Ring {
         self.extents = Extents::from_runs(self.extents.bounds(), scan.runs);
         self.queues = Queues::default();
         self.links.start_over();
-        self.awaited.clear();
+        self.awaited = Default::default();
         self.live = Backlog::default();
         self.compacting = 0;
 

@@ -1,6 +1,6 @@
 //! Gives each record its partition. Once it has one it keeps it, which is what keeps order.
 
-use ngx_kafka_store::{QueueId, flag};
+use ngx_kafka_store::{QueueId, Record, flag};
 
 use super::Accumulator;
 use super::topic_queues::Sticky;
@@ -23,7 +23,8 @@ pub(crate) enum PartitionChoice {
 
 /// What became of a topic's oldest unassigned record.
 pub(crate) enum Routed {
-    To(PartitionId),
+    /// So many records went there: it, and those behind it that had no choice of their own either.
+    To(PartitionId, usize),
     /// It asks for a partition that the topic does not have, and is for the caller to fail.
     Nowhere(Cause),
     /// It waits for metadata, or there is none.
@@ -92,9 +93,11 @@ impl Accumulator {
         self.routing_due = unfinished;
     }
 
+    /// Routes at most `most` records, and at least one if that can be done.
     pub fn route_oldest(
         &mut self,
         topic: TopicId,
+        most: usize,
         metadata: &mut Metadata,
         scheduler: &Scheduler,
         cx: &mut Context,
@@ -103,19 +106,19 @@ impl Accumulator {
         let unassigned = self.topics[topic].unassigned;
         let Some(record) = self.ring.front(unassigned) else { return Routed::NotYet };
         let (size, serial, is_hash) = (record.size(), record.serial(), record.has(flag::HASHED));
-        let lane = if record.has(flag::LEASED) { Lane::REPLAY } else { Lane::LIVE };
+        let lane = lane_of(record);
         let choice =
             PartitionChoice::of(record.partition(), is_hash, record.key(), self.partitioner);
         if let Some(index) = self.route(topic, choice, scheduler.round(), metadata, cx, now) {
             let id = PartitionId { topic, index, lane };
             let queue = self.open_queue(TopicQueue::Partition(id));
             self.ring.transfer(unassigned, queue);
-            let queues = &mut self.topics[topic];
-            queues.sticky.bytes += if matches!(choice, PartitionChoice::Any) { size } else { 0 };
-            if queues.sticky.bytes >= scheduler.batch_size() {
-                queues.sticky.leave();
+            let mut followers = 0;
+            if matches!(choice, PartitionChoice::Any) {
+                self.topics[topic].sticky.bytes += size;
+                followers = self.fill_sticky(id, queue, most - 1, scheduler.batch_size());
             }
-            return Routed::To(id);
+            return Routed::To(id, 1 + followers);
         }
 
         let count = metadata[topic].partition_count();
@@ -132,12 +135,36 @@ impl Accumulator {
         Routed::NotYet
     }
 
+    /// Moves up to `most` unassigned records into the sticky partition's `queue`, until one has a
+    /// choice of its own or the partition has had its batch. Returns how many.
+    fn fill_sticky(
+        &mut self,
+        id: PartitionId,
+        queue: QueueId,
+        most: usize,
+        batch_size: usize,
+    ) -> usize {
+        let queues = &mut self.topics[id.topic];
+        let (sticky, mut budget) = (&mut queues.sticky, 0..most);
+        let moved = self.ring.transfer_while(queues.unassigned, queue, |record| {
+            let follows = sticky.bytes < batch_size
+                && budget.next().is_some()
+                && record.partition().is_none()
+                && record.key().is_none()
+                && lane_of(record) == id.lane;
+            sticky.bytes += if follows { record.size() } else { 0 };
+            follows
+        });
+        if sticky.bytes >= batch_size {
+            sticky.leave();
+        }
+        moved.records
+    }
+
     /// Has all of a lane's records placed anew. None of them is outstanding.
     pub fn vacate(&mut self, id: PartitionId, wake: &mut Wake) {
         let (queue, unassigned) = (self[id].queue(), self.topics[id.topic].unassigned);
-        while self.ring.backlog(queue).records > 0 {
-            self.ring.transfer(queue, unassigned);
-        }
+        self.ring.transfer_while(queue, unassigned, |_| true);
         self.topics[id.topic].has_unassigned_leases = true;
         self.route_later(id.topic, wake);
     }
@@ -263,4 +290,8 @@ impl Accumulator {
         }
         false
     }
+}
+
+fn lane_of(record: Record) -> Lane {
+    if record.has(flag::LEASED) { Lane::REPLAY } else { Lane::LIVE }
 }

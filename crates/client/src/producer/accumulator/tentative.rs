@@ -95,8 +95,8 @@ impl Accumulator {
         let Tentative { queue, topic: Some(topic), verdict: Some(verdict) } = self.tentative else {
             return;
         };
-        let before = self.tentative();
-        let count = before.records.min(MOVED_PER_EVENT);
+        let waiting = self.tentative().records;
+        let count = waiting.min(MOVED_PER_EVENT);
         if let Err(reason) = verdict {
             self.ring.settle(queue, count, |_, record| {
                 refused(record, reason);
@@ -105,13 +105,12 @@ impl Accumulator {
             scheduler.note_removal(&mut cx.wake);
         } else {
             let unassigned = self.topics[topic].unassigned;
-            for _ in 0..count {
-                self.ring.transfer(queue, unassigned);
-            }
+            let mut budget = 0..count;
+            let moved = self.ring.transfer_while(queue, unassigned, |_| budget.next().is_some());
             self.route_later(topic, &mut cx.wake);
-            scheduler.add_to_round(before.bytes - self.tentative().bytes, true, now, &mut cx.wake);
+            scheduler.add_to_round(moved.bytes, true, now, &mut cx.wake);
         }
-        if count == before.records {
+        if count == waiting {
             self.tentative = Tentative { queue, topic: None, verdict: None };
         } else {
             cx.wake.at_once();
