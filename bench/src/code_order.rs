@@ -49,12 +49,13 @@ pub fn write(_: &mut Report) {
         let ours = profile.functions().into_iter().filter(|it| it.0.contains("ngx_kafka_module"));
         patterns.extend(ours.map(|(_, function)| pattern(function)));
     }
-    let lines: String = patterns.iter().map(|it| format!("        *(.text.*{it}*)\n")).collect();
+    let lines: String = patterns.iter().map(|it| format!("        *(.text*{it}*)\n")).collect();
     let script = format!("{PREFACE}{lines}{ENDING}");
     fs::write(project_root().join(PATH), script).unwrap();
 }
 
 /// The ends of the paths in a function's name, which stand in its symbol however that is mangled.
+/// No letter comes before one there, so `Once` does not bring in every `FnOnce`.
 fn pattern(function: &str) -> String {
     let paths = function.split(|it: char| !it.is_alphanumeric() && !"_:".contains(it));
     let words = paths.flat_map(|path| {
@@ -63,5 +64,5 @@ fn pattern(function: &str) -> String {
         let is_type = words.last().is_some_and(|it| it.starts_with(char::is_uppercase));
         words[words.len().saturating_sub(if is_type { 1 } else { 2 })..].to_vec()
     });
-    words.collect::<Vec<_>>().join("*")
+    words.map(|word| format!("[!a-z]{word}")).collect::<Vec<_>>().join("*")
 }

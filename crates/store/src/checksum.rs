@@ -55,13 +55,14 @@ mod sse42 {
         let (blocks, _) = words.as_chunks::<LANE>().0.as_chunks::<3>();
         let mut state = u64::from(state);
         for [first, second, third] in blocks {
-            let mut lanes = [state, 0, 0];
+            // They start from nothing, so that no block waits for the one before it.
+            let mut lanes = [0; 3];
             for at in 0..LANE {
                 lanes[0] = add(lanes[0], &first[at]);
                 lanes[1] = add(lanes[1], &second[at]);
                 lanes[2] = add(lanes[2], &third[at]);
             }
-            state = after_lane(after_lane(lanes[0]) ^ lanes[1]) ^ lanes[2];
+            state = lanes.into_iter().fold(state, |state, lane| after_lane(state) ^ lane);
         }
         let state = words[3 * LANE * blocks.len()..].iter().fold(state, add);
         last_bytes.iter().fold(state as u32, |state, &byte| _mm_crc32_u8(state, byte))

@@ -23,8 +23,9 @@ fn most_patterns_of_the_code_order_match_a_function() {
     assert!(symbols.contains("log_phase"), "the module has no symbols");
 
     let script = fs::read_to_string(project_root().join("src/code-order.ld")).unwrap();
-    let pattern_in =
-        |line: &'_ str| Some(line.trim().strip_prefix("*(.text.*")?.strip_suffix("*)")?.to_owned());
+    let pattern_in = |line: &'_ str| {
+        Some(line.trim().strip_prefix("*(.text*")?.strip_suffix("*)")?.replace("[!a-z]", ""))
+    };
     let patterns: Vec<_> = script.lines().filter_map(pattern_in).collect();
     assert!(patterns.len() > 100, "the script has only {} patterns", patterns.len());
 
