@@ -24,6 +24,7 @@ pub mod shared_memory;
 mod socket;
 #[cfg(ngx_feature = "stream")]
 pub mod stream;
+mod time_slice;
 mod timer;
 pub mod tls;
 pub mod variables;
@@ -40,6 +41,7 @@ use ngx::ffi::{NGX_ERROR, NGX_OK, ngx_int_t};
 pub use notifier::{Notification, Notifier, Waker};
 pub use resolver::{Lookup, Resolver};
 pub use socket::{Socket, TlsFailure};
+pub use time_slice::{SteppedSlice, TimeSlice};
 pub use timer::Timer;
 pub use variables::VariableIndex;
 

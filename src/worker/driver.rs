@@ -5,6 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::rc::{Rc, Weak};
+use std::time::Duration;
 
 use ngx_kafka_client::{Failure, Millis, Offer, Producer, Reason};
 use ngx_kafka_recovery::{Host, Recovery, Role, Settings, SpoolSettings, Stage, TICK};
@@ -12,14 +13,15 @@ use ngx_kafka_store::Content;
 
 use super::event_driver::{self, EventDriver};
 use super::idle_detector::IdleDetector;
-use super::time_slice::TimeSlice;
 use super::{Task, WORKER, Worker, listeners};
 use crate::config::Cluster;
-use crate::nginx::{Timer, clock, log, process};
+use crate::nginx::{TimeSlice, Timer, clock, log, process};
 use crate::shared;
 
 /// Even without any event, what is known of brokers goes stale, and the wall clock can be set.
 const LONGEST_DORMANCY: Millis = 5_000;
+/// The longest single step takes about a millisecond more, so an event stays under two.
+const TIME_SLICE: Duration = Duration::from_micros(400);
 
 pub struct Driver {
     // Its ring is unmapped before `recovery` lets go of the slot.
@@ -234,7 +236,7 @@ impl Driver {
         let producer = self.event_driver.client();
         let arrived = producer.buffered().bytes.saturating_sub(self.left_in_ring.get());
         match stage == Stage::Serving && arrived < producer.bytes_per_event() / 8 {
-            true => TimeSlice::start(),
+            true => TimeSlice::start(TIME_SLICE),
             false => TimeSlice::UNLIMITED,
         }
     }

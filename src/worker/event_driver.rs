@@ -7,10 +7,9 @@ use ngx_kafka_client::{Client, Level, Millis};
 
 use super::Task;
 use super::host::WorkerHost;
-use super::time_slice::TimeSlice;
 use super::transport::Transport;
 use crate::config::Cluster;
-use crate::nginx::{Callback, Timer, clock, log};
+use crate::nginx::{Callback, TimeSlice, Timer, clock, log};
 
 /// A turn that panics is followed by another after this long.
 const AFTER_PANIC: Millis = 1_000;

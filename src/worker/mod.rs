@@ -10,7 +10,6 @@ mod faults;
 mod host;
 mod idle_detector;
 pub mod listeners;
-mod time_slice;
 mod transport;
 
 use std::cell::{Cell, RefCell};

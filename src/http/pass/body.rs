@@ -4,8 +4,8 @@ use ngx_kafka_body::{Encoding, Error, MAX_BODY, Reader, Values};
 
 use super::Pass;
 use super::answer::Refusal;
-use super::slice::Slice;
 use super::spare;
+use crate::nginx::SteppedSlice;
 use crate::nginx::http::Request;
 
 /// No body that is longer than this as it was sent is taken.
@@ -35,7 +35,7 @@ impl Reading {
     /// Works for one slice. Returns whether the values are ready.
     pub fn work(&mut self, request: &Request) -> Result<bool, Refusal> {
         let mut source = request.body_from(self.position).ok_or(Error::Unreadable)?;
-        let mut slice = Slice::default();
+        let mut slice = SteppedSlice::default();
         while !self.reader.step(&mut source)? {
             if !slice.has_time(1) {
                 self.position = source.position();

@@ -9,7 +9,6 @@ pub(super) mod field;
 mod headers;
 mod records;
 mod settings;
-mod slice;
 mod sliced;
 mod spare;
 mod wait;

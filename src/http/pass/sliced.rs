@@ -15,12 +15,11 @@ use ngx_kafka_store::fail_point;
 use super::answer::Refusal;
 use super::body::{self, Reading};
 use super::records::{Common, KeptSubmission, Maker, Submission};
-use super::slice::Slice;
 use super::spare;
 use crate::http::CONTEXT;
 use crate::nginx::http::{PausedValues, Request, Suspended, Verdict};
 use crate::nginx::process::process_local;
-use crate::nginx::{Timer, clock, guard};
+use crate::nginx::{SteppedSlice, Timer, clock, guard};
 
 /// One step queues records up to this weight. A record weighs its value, and this much more.
 const STEP: usize = 32 * 1024;
@@ -230,6 +229,9 @@ impl Stage {
             }
             Self::Split(values) if can_queue && !submission.is_quick(values) => {
                 let common = submission.common(request, values.len(), values.bytes())?;
+                if let Some(wait) = submission.wait {
+                    wait.expect_slices(values.len());
+                }
                 let variables = request.for_each_value(values.len(), submission.in_use).pause();
                 let progress = Progress { queued: 0, common, variables: Some(variables) };
                 *self = Self::Queueing(self.take_values(), progress.into());
@@ -264,7 +266,7 @@ impl Progress {
         let queued = &mut self.queued;
         let serials = submission.driver.produce(|producer, now| {
             let first = producer.next_serial();
-            let mut slice = Slice::default();
+            let mut slice = SteppedSlice::default();
             let mut weight = 0;
             while let Some(value) = values.get(*queued) {
                 if let Err(reason) = maker.offer::<true>(producer, *queued, value, now) {
@@ -283,7 +285,7 @@ impl Progress {
             self.variables = Some(maker.each.pause());
         }
         if let Some(wait) = submission.wait {
-            wait.expect_slice(submission.topic, serials);
+            wait.expect(submission.topic, serials);
         }
         Ok(())
     }

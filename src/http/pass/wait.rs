@@ -87,9 +87,12 @@ impl Wait {
         records.unsettled += count;
     }
 
-    pub fn expect_slice(&self, topic: &[u8], serials: Range<u64>) {
-        self.expect(topic, serials);
-        self.records.borrow_mut().is_sliced = true;
+    /// The body has `count` records, which come in slices.
+    pub fn expect_slices(&self, count: usize) {
+        let records = &mut *self.records.borrow_mut();
+        // Growing by steps would copy megabytes in one event.
+        records.results.reserve_exact(count);
+        records.is_sliced = true;
     }
 
     /// All records are queued. Returns a verdict only if the request cannot wait.

@@ -39,8 +39,7 @@ impl Request {
 
     #[inline(always)]
     pub fn request_method(&self, index: VariableIndex) -> Option<&[u8]> {
-        // SAFETY: the main request outlives its subrequests.
-        self.text_variable(index, unsafe { (*self.fields().main).method_name })
+        self.text_variable(index, self.fields().method_name)
     }
 
     #[inline(always)]

@@ -26,9 +26,8 @@ use services::Services;
 use tls_source::TlsSource;
 
 use super::host::WorkerHost;
-use super::time_slice::TimeSlice;
 use crate::config::Cluster;
-use crate::nginx::{Callback, Socket};
+use crate::nginx::{Callback, Socket, TimeSlice};
 
 pub struct Transport {
     /// There is one for each broker in use.
