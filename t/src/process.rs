@@ -152,6 +152,12 @@ pub fn descriptors(id: u32) -> Vec<std::path::PathBuf> {
     fs::read_dir(format!("/proc/{id}/fd")).unwrap().map(|entry| entry.unwrap().path()).collect()
 }
 
+/// Counts its descriptors of files whose names contain `text`. A socket's begins with `socket:`.
+pub fn count_open(id: u32, text: &str) -> usize {
+    let names = descriptors(id).into_iter().filter_map(|link| link.read_link().ok());
+    names.filter(|name| name.to_string_lossy().contains(text)).count()
+}
+
 pub fn cpu_time(id: u32) -> Duration {
     // Linux reports in ticks of 10 ms on every architecture.
     Duration::from_millis(10 * (stat(id, 14).unwrap() + stat(id, 15).unwrap()))

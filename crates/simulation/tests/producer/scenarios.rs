@@ -260,6 +260,30 @@ fn a_rejected_record_fails_alone_even_after_a_lost_reply() {
 }
 
 #[test]
+fn in_a_backlog_a_record_with_a_key_or_a_partition_does_not_follow_the_keyless_ones() {
+    let (mut world, mut rng) = (world(Config::default()), seeded());
+    let partitioner = world.config.partitioner;
+    let mut expected = Vec::new();
+    // No event runs meanwhile, so all of them wait for the metadata together.
+    for _ in 0..300 {
+        let (key, index) = ([rng.u8(..)], rng.u32(..BROKERS as u32));
+        let (draft, partition) = match rng.u8(..4) {
+            0 => (Draft { key: Some(&key), ..DRAFT }, Some(partitioner.hash(&key))),
+            1 => (Draft { placement: Placement::Partition(index), ..DRAFT }, Some(index)),
+            _ => (Draft { placement: Placement::Automatic, key: None, ..DRAFT }, None),
+        };
+        assert!(world.offer(draft).is_ok());
+        expected.push(partition.map(|it| it as usize % BROKERS));
+    }
+    world.assert_all_delivered();
+    for (&(_, partition), log) in &world.cluster.logs {
+        for &number in &log.records {
+            assert!(expected[number as usize].is_none_or(|it| it == partition), "record {number}");
+        }
+    }
+}
+
+#[test]
 fn keyless_records_avoid_a_partition_while_it_is_down_and_return_to_it() {
     let breakdowns: [Breakdown; 4] = [
         |world| world.kill(0),

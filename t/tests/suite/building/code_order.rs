@@ -8,9 +8,15 @@ use ngx_kafka_tests::{kafka, module_under_test, project_root};
 /// Another compiler or processor inlines and names some functions differently.
 const MAX_STALE_PERCENT: usize = 15;
 
-/// Whether the symbol has all of the pattern's words, in their order.
+/// Whether the symbol has all of the pattern's words, in their order, and none after a small letter.
 fn matches(pattern: &str, symbol: &str) -> bool {
-    pattern.split('*').try_fold(symbol, |rest, word| Some(rest.split_once(word)?.1)).is_some()
+    let rest = pattern.split('*').try_fold(symbol, |rest, word| {
+        let word = word.strip_prefix("[!a-z]")?;
+        let is_start = |at: usize| rest[..at].ends_with(|it: char| !it.is_ascii_lowercase());
+        let (at, _) = rest.match_indices(word).find(|&(at, _)| is_start(at))?;
+        Some(&rest[at + word.len()..])
+    });
+    rest.is_some()
 }
 
 #[test]
@@ -23,9 +29,8 @@ fn most_patterns_of_the_code_order_match_a_function() {
     assert!(symbols.contains("log_phase"), "the module has no symbols");
 
     let script = fs::read_to_string(project_root().join("src/code-order.ld")).unwrap();
-    let pattern_in = |line: &'_ str| {
-        Some(line.trim().strip_prefix("*(.text*")?.strip_suffix("*)")?.replace("[!a-z]", ""))
-    };
+    let pattern_in =
+        |line: &'_ str| Some(line.trim().strip_prefix("*(.text*")?.strip_suffix("*)")?.to_owned());
     let patterns: Vec<_> = script.lines().filter_map(pattern_in).collect();
     assert!(patterns.len() > 100, "the script has only {} patterns", patterns.len());
 

@@ -5,7 +5,7 @@ use std::process::{self, Command};
 
 use ngx_kafka_tests::fake_broker::FakeBroker;
 use ngx_kafka_tests::http::{connect, encode};
-use ngx_kafka_tests::process::{SIGCONT, SIGSTOP, descriptors};
+use ngx_kafka_tests::process::{SIGCONT, SIGSTOP, count_open};
 use ngx_kafka_tests::{Folder, Setup, free_port, memcheck, require_kafka, wait_for, wait_until};
 
 use crate::fixtures::pass::*;
@@ -141,10 +141,7 @@ fn a_client_that_leaves_at_any_step_is_clean_under_valgrind() {
     assert_eq!(post_with(&nginx, "/quick", GZIP, gzip(&long)).status, 200);
     assert_eq!(post(&nginx, "/quick", &long).status, 200);
     assert_refusal(&post(&nginx, "/brief", &long), 503, "timeout");
-    let sockets = || {
-        let all = descriptors(nginx.master());
-        all.iter().filter(|it| it.to_string_lossy().starts_with("socket")).count()
-    };
+    let sockets = || count_open(nginx.master(), "socket:");
     let before = sockets();
     let counts = |name| nginx.status("default").get(name) + nginx.status("down").get(name);
 

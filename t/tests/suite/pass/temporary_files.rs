@@ -4,15 +4,16 @@ use std::fs;
 use std::io::Write;
 
 use ngx_kafka_tests::fake_broker::FakeBroker;
-use ngx_kafka_tests::process::descriptors;
+use ngx_kafka_tests::process::count_open;
 use ngx_kafka_tests::{Folder, http, wait_until};
 
 use crate::fixtures::pass::*;
 
-/// Notes who closes a descriptor of one of nginx's temporary files.
+/// Notes who closes a descriptor of one of nginx's temporary files, or one that is closed already.
 const SPY: &str = r#"
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -23,9 +24,9 @@ int close(int descriptor) {
     sprintf(link, "/proc/thread-self/fd/%d", descriptor);
     int is_body = readlink(link, path, sizeof path - 1) > 0 && strstr(path, "/bodies/");
     int result = next(descriptor);
-    if (is_body) {
+    if (is_body || (result < 0 && errno == EBADF && descriptor >= 0)) {
         int notes = open(FOLDER "/closed", O_WRONLY | O_CREAT | O_APPEND, 0666);
-        dprintf(notes, "%s;", gettid() == getpid() ? "loop" : "thread");
+        dprintf(notes, "%s;", !is_body ? "again" : gettid() == getpid() ? "loop" : "thread");
         next(notes);
     }
     return result;
@@ -51,8 +52,7 @@ fn a_large_bodys_file_is_closed_once_by_a_thread_however_its_request_ends() {
         expected += closers;
         wait_until("the file to be closed", || spy.text("closed").len() >= expected.len());
         assert_eq!(spy.text("closed"), expected);
-        let open = descriptors(nginx.master());
-        assert!(!open.iter().any(|it| it.to_string_lossy().contains("/bodies/")), "{open:?}");
+        assert_eq!(count_open(nginx.master(), "/bodies/"), 0);
         assert_eq!(fs::read_dir(nginx.folder().path().join("bodies")).unwrap().count(), 0);
     };
     let padded =

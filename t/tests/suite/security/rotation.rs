@@ -64,8 +64,7 @@ impl Reconnecting {
     /// An idle worker has only its listener and its channel to the master.
     fn wait_until_idle(&self) {
         wait_until("the connections to close", || {
-            let open = process::descriptors(self.nginx.workers()[0]);
-            open.iter().filter(|it| it.to_string_lossy().starts_with("socket:")).count() <= 2
+            process::count_open(self.nginx.workers()[0], "socket:") <= 2
         });
     }
 
