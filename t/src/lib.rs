@@ -11,6 +11,7 @@ pub mod http;
 pub mod kafka;
 pub mod kcat;
 pub mod kerberos;
+mod listener;
 pub mod lua;
 pub mod memcheck;
 mod nginx;

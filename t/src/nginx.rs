@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, thread};
 
+use crate::listener::Listener;
 use crate::process::{self, Process, SIGHUP, SIGKILL, SIGQUIT, SIGTERM, SIGUSR2};
 use crate::{Folder, Status, confinement, free_port, http, project_root, wait_for, wait_until};
 
@@ -326,9 +327,7 @@ impl Nginx {
         self.signal(SIGKILL);
         self.wait();
         self.folder().remove("nginx.pid");
-        wait_until("the port to be free", || {
-            std::net::TcpListener::bind(("127.0.0.1", self.port)).is_ok()
-        });
+        wait_until("the port to be free", || Listener::bind(self.port).is_ok());
     }
 
     /// Starts nginx in the same folder, once it has exited.

@@ -1,13 +1,14 @@
 //! An HTTP server for nginx to proxy to, which keeps what it was sent.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
 use crate::free_port;
 use crate::http::Response;
+use crate::listener::Listener;
 
 #[derive(Debug, PartialEq)]
 pub struct Received {
@@ -26,11 +27,11 @@ impl Origin {
     pub fn start(body: Vec<u8>) -> Self {
         let origin =
             Self { port: free_port(), received: Arc::default(), is_stopping: Arc::default() };
-        let listener = TcpListener::bind(("127.0.0.1", origin.port)).unwrap();
+        let listener = Listener::bind(origin.port).unwrap();
         let received = origin.received.clone();
         let is_stopping = origin.is_stopping.clone();
         thread::spawn(move || {
-            for stream in listener.incoming().flatten().take_while(|_| !is_stopping.load(SeqCst)) {
+            for stream in listener.incoming().take_while(|_| !is_stopping.load(SeqCst)) {
                 let Ok(request) = read(&stream) else { continue };
                 let is_chunked = request.head.lines().take(1).any(|it| it.contains("chunked"));
                 received.lock().unwrap().push(request);

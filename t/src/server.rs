@@ -1,10 +1,12 @@
 //! A TCP server with a thread per connection, for proxies and impostors.
 
 use std::io::{self, Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{Shutdown, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
+
+use crate::listener::Listener;
 
 pub struct Server {
     pub port: u16,
@@ -20,7 +22,7 @@ impl Server {
         port: u16,
         serve: impl Fn(&TcpStream) -> io::Result<()> + Send + Sync + 'static,
     ) -> Self {
-        let listener = TcpListener::bind(("127.0.0.1", port)).unwrap();
+        let listener = Listener::bind(port).unwrap();
         let mut server = Self {
             port,
             streams: Arc::default(),
@@ -33,9 +35,7 @@ impl Server {
         let serve = Arc::new(serve);
         let open = server.open.clone();
         server.acceptor = Some(thread::spawn(move || {
-            for stream in
-                listener.incoming().flatten().take_while(|_| !is_stopping.load(Ordering::SeqCst))
-            {
+            for stream in listener.incoming().take_while(|_| !is_stopping.load(Ordering::SeqCst)) {
                 streams.lock().unwrap().push(stream.try_clone().unwrap());
                 open.fetch_add(1, Ordering::SeqCst);
                 let serve = serve.clone();

@@ -1,12 +1,13 @@
 //! Ports, folders, names and waiting.
 
 use std::fs::{self, File};
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 use std::{env, process, thread};
+
+use crate::listener::Listener;
 
 /// Only a failing test waits this long. `PATIENCE=seconds` makes it fail sooner.
 pub(crate) fn patience() -> Duration {
@@ -52,7 +53,7 @@ pub fn free_port() -> u16 {
     let claim = |port: u16| {
         let name = SocketAddr::from_abstract_name(format!("ngx-kafka-port-{port}")).ok()?;
         CLAIMS.lock().unwrap().push(UnixDatagram::bind_addr(&name).ok()?);
-        TcpListener::bind(("127.0.0.1", port)).ok().map(|_| port)
+        Listener::bind(port).ok().map(|_| port)
     };
     (21_000..32_000).find_map(claim).expect("a free port")
 }
