@@ -66,8 +66,9 @@ fn ecs_otlp_and_the_redactors_allocate_only_from_the_requests_pool() {
     let profile = Profile::of(&mut nginx);
     assert!(profile.instructions() > 1_000_000 && broker.received().records == 200);
     for (binary, name) in profile.functions() {
-        // Request ids come from the kernel.
-        let is_allowed = is_pure(name) || name.contains("getrandom");
+        // Request ids come from the kernel. From glibc 2.41 on, the wrapper has a helper for that.
+        let is_allowed =
+            is_pure(name) || name.contains("getrandom") || name.ends_with("syscall_cancel");
         assert!(!binary.contains("/libc.so") || is_allowed, "{name} was called");
     }
 }
