@@ -83,7 +83,7 @@ fn an_optional_header_is_left_out_when_it_is_empty() {
 fn a_request_has_one_id_whoever_asks_first_and_no_other_has_it() {
     require_kafka!();
     let http = "kafka_format id_first $request_id; kafka_format mapped $mapped;
-        map '' $mapped { default $request_id; } log_format id $request_id;
+        map '' $mapped { default $request_id; } log_format id $request_id; access_log off;
         server { listen 127.0.0.1:@PORT@ reuseport;
             kafka_topic @TOPIC@ format=id_first partition=0;
             kafka_topic @TOPIC@ format=mapped partition=1;
