@@ -85,6 +85,7 @@ write_launcher() {
 
 # Debian's own arm64 packages under qemu, with the module cross-compiled. There nginx cannot start
 # a new binary, and its memory cannot be told from qemu's, so two tests of the spool are left out.
+# So is one that preloads a library, which would be compiled for this machine's processor.
 variant_arm64() {
     local root=$NGX_KAFKA_CACHE/debian-arm64 target=aarch64-unknown-linux-gnu work=$PWD/target/arm64
     [[ $(uname -m) == x86_64 ]] || { skip "arm64, which is run from x86-64" && return; }
@@ -101,7 +102,8 @@ variant_arm64() {
     NGINX=$work/nginx NGINX_MODULES=$root/usr/lib/nginx/modules \
         NGX_KAFKA_MODULE=$work/ngx_kafka_module.so \
         run_suite kafka_topic:: formats:: compression:: pass::answers:: stream:: tls:: sasl:: \
-        spool:: lua::contract:: --skip every_kind_of_stop --skip the_heap_that_an_outage_took
+        spool:: lua::contract:: --skip every_kind_of_stop --skip the_heap_that_an_outage_took \
+        --skip a_worker_whose_cluster_could_not_start
 }
 
 # nginx on musl, which Debian has without OpenSSL, PCRE and zlib.

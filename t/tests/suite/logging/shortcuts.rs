@@ -64,7 +64,7 @@ fn for_requests_that_lua_changes_before_and_after_a_variable_is_read() {
              location /guarded {{ auth_request /sub; content_by_lua_block {{ ngx.req.set_header('Referer', 'late') }} }}
              if ($arg_early) {{ set $early {LINE}; }}
              content_by_lua_block {{
-                 -- With these versions, an added header has a wild pointer on which access_log crashes.
+                 -- With these versions, an added header has a wild pointer on which nginx itself crashes.
                  local can_add = ngx.config.nginx_version < 1023000 or ngx.config.ngx_lua_version > 10023
                  for _, name in ipairs({{ 'Host', 'Referer', 'User-Agent', 'Authorization' }}) do
                      if can_add or ngx.req.get_headers()[name] then
