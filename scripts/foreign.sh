@@ -84,7 +84,7 @@ write_launcher() {
 }
 
 # Debian's own arm64 packages under qemu, with the module cross-compiled. There nginx cannot start
-# a new binary, and its memory cannot be told from qemu's, so two tests of the spool are left out.
+# a new binary, and its memory cannot be told from qemu's, so three tests are left out.
 # So is one that preloads a library, which would be compiled for this machine's processor.
 variant_arm64() {
     local root=$NGX_KAFKA_CACHE/debian-arm64 target=aarch64-unknown-linux-gnu work=$PWD/target/arm64
@@ -103,7 +103,7 @@ variant_arm64() {
         NGX_KAFKA_MODULE=$work/ngx_kafka_module.so \
         run_suite kafka_topic:: formats:: compression:: pass::answers:: stream:: tls:: sasl:: \
         spool:: lua::contract:: --skip every_kind_of_stop --skip the_heap_that_an_outage_took \
-        --skip a_worker_whose_cluster_could_not_start
+        --skip workers_and_a_new_binary --skip a_worker_whose_cluster_could_not_start
 }
 
 # nginx on musl, which Debian has without OpenSSL, PCRE and zlib.

@@ -58,7 +58,8 @@ variant_patched() {
     NGINX_SOURCE_DIR=$PWD/target/patched test_variant patched "$PWD/$module" --ignored hosts::
 }
 
-# On the BoringSSL that Debian has for Android's tools.
+# On the BoringSSL that Debian has for Android's tools. This nginx has no Lua, and its library's
+# store is not the one that the `openssl` command names.
 variant_boringssl() {
     local libraries
     install_packages android-libboringssl-dev
@@ -69,7 +70,7 @@ variant_boringssl() {
     ./build.sh install --nginx target/boringssl/objs/nginx --nginx-source "$(vendored_source)" \
         --lua-dir "$PWD/target/boringssl/lualib"
     test_variant boringssl "$PWD/target/boringssl/objs/ngx_kafka_module.so" tls:: secret_files:: \
-        --skip lua
+        --skip lua --skip workers_and_a_new_binary --skip a_damaged_store_of_openssls_own
 }
 
 variant_oldest_rust() {

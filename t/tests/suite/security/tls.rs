@@ -81,11 +81,20 @@ fn the_system_store_is_found_by_an_openssl_that_looks_elsewhere() {
         nginx.get("/");
         nginx.wait_for_log("is not trusted");
     }
+}
 
-    // Neither does one whose OpenSSL has a store that cannot be loaded.
+#[test]
+fn a_damaged_store_of_openssls_own_is_not_replaced_by_the_systems() {
+    let store = Folder::new("store");
+    let Some(launcher) = with_empty_openssl_folder(&store) else {
+        return kafka::skip("it needs a mount namespace");
+    };
+    store.write("ca-certificates.crt", Certificates::generate().text("root.pem"));
+    let test = |launcher: &[String]| Setup::new(cluster("a", "ssl on;")).under(launcher).test();
+    assert!(!test(&launcher).unwrap().contains(NO_STORE));
     let damage = "echo damaged > \"$(openssl version -d | cut -d'\"' -f2)/cert.pem\"; exec \"$@\"";
     let damaged = [&launcher[..], &["sh", "-ec", damage, "-"].map(String::from)].concat();
-    let said = setup("t").under(&damaged).test().unwrap();
+    let said = test(&damaged).unwrap();
     assert!(said.contains(NO_STORE), "{said}");
 }
 
