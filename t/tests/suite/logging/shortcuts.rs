@@ -72,7 +72,8 @@ fn for_requests_that_lua_changes_before_and_after_a_variable_is_read() {
                      end
                  end
                  ngx.req.set_method(ngx.HTTP_PUT)
-                 if ngx.var.arg_sub then ngx.location.capture('/sub?a') end
+                 -- This adds the request's headers to the subrequest.
+                 if ngx.var.arg_sub and can_add then ngx.location.capture('/sub?a') end
              }}
          }}"
     );
