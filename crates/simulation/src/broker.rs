@@ -10,7 +10,7 @@ use kafka_protocol::records::{Compression, Record, RecordBatchDecoder};
 use ngx_kafka_client::Millis;
 use ngx_kafka_testkit::{Rng, pick};
 
-use crate::cluster::{BROKERS, Cluster};
+use crate::cluster::{BROKERS, Cluster, View};
 use crate::log::{Appended, number};
 use crate::sasl::SaslSession;
 
@@ -157,6 +157,12 @@ impl Cluster {
             self.partitions().for_each(|it| it.elect(it.leader.map(|now| (now + 1) % BROKERS)));
         }
         let view = self.brokers[broker].stale.as_ref().unwrap_or(&self.view);
+        for name in &names {
+            let count = |view: &View| view.topics.get(name).map(|topic| topic.partitions.len());
+            if count(view).is_some_and(|told| Some(told) < count(&self.view)) {
+                *self.undercounts.entry(name.clone()).or_default() += 1;
+            }
+        }
         let topics = names.iter().map(|name| {
             let described = MetadataResponseTopic::default().with_name(Some(text(name).into()));
             let Some(topic) = view.topics.get(name) else { return described.with_error_code(3) };

@@ -25,6 +25,8 @@ pub struct Cluster {
     pub requests: BTreeMap<i16, usize>,
     /// How many topics Metadata requests have named.
     pub lookups: usize,
+    /// How often a lagging broker has given a topic fewer partitions than it has, by its name.
+    pub undercounts: BTreeMap<String, usize>,
     /// The name of every topic that there has been, by its id.
     pub names: BTreeMap<u128, String>,
     pub sasl_counts: SaslCounts,
@@ -129,6 +131,7 @@ impl Cluster {
             rules,
             next_producer_id: 0,
             lookups: 0,
+            undercounts: BTreeMap::new(),
             seen: BTreeSet::new(),
             requests: BTreeMap::new(),
             names: BTreeMap::new(),

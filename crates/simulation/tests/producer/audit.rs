@@ -39,10 +39,12 @@ struct Place {
 impl World {
     /// Returns when records were last placed anew because the topic had shrunk. They lose their order
     /// and their protection from duplicates. That is accepted for the topic that is `recreated`, and
-    /// where no topic ids let the producer tell lagging brokers from a recreation.
-    fn last_reshaped(&self, id: u128, recreated: Option<&str>) -> Option<Millis> {
+    /// where lagging brokers have given the old count five times and no topic ids give them away.
+    pub fn last_reshaped(&self, id: u128, recreated: Option<&str>) -> Option<Millis> {
         let name = &self.cluster.names[&id];
-        if recreated != Some(name) && self.cluster.rules.versions[1] >= 10 {
+        let was_misled = self.cluster.rules.versions[1] < 10
+            && self.cluster.undercounts.get(name).is_some_and(|&answers| answers >= 5);
+        if recreated != Some(name) && !was_misled {
             return None;
         }
         let start = format!("topic \"{name}\" no longer has");

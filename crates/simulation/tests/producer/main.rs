@@ -43,6 +43,12 @@ fn a_record_that_went_with_a_deleted_topic_is_not_called_unwritten() {
     random::run(611_580_770_414, 120, Variant::Basic);
 }
 
+/// In this seed the only broker in reach lags, and the cluster is too old for topic ids.
+#[test]
+fn what_a_lagging_broker_may_have_duplicated_is_counted() {
+    random::run(455_370_257_446, 120, Variant::Basic);
+}
+
 /// In this seed each leader's connection breaks just after its partitions have begun to wait for a
 /// producer id.
 #[test]

@@ -181,11 +181,8 @@ pub fn run(seed: u64, steps: usize, variant: Variant) -> u64 {
         Some(limit) => check_arrivals(&world, weather, limit),
         None if weather == Weather::Unreliable => {
             assert!(is_cut_short || world.drops() == 0);
-            // Without topic ids, a lagging broker looks like a recreated topic if the others stay
-            // out of reach for long, as they do when logins fail.
-            let was_misled = has_sasl
-                && world.cluster.rules.versions[1] < 10
-                && world.notices_with("no longer has partition") > 0;
+            let was_misled =
+                world.cluster.names.keys().any(|&id| world.last_reshaped(id, None).is_some());
             let repeats = world.producer.inner.stats().maybe_duplicated;
             assert!(!world.is_exact() || was_misled || repeats == 0);
         }

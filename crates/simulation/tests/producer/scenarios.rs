@@ -99,6 +99,34 @@ fn a_hint_is_followed_at_once_and_older_metadata_does_not_undo_it() {
 }
 
 #[test]
+fn a_lagging_broker_takes_a_new_partition_away_only_where_topics_have_no_ids() {
+    let keyed = Draft { placement: Placement::Hash(3), ..DRAFT };
+    for (metadata_version, warnings) in [(10, 0), (9, 1)] {
+        let mut world = world(Config { metadata_max_age: 500, ..Config::default() });
+        world.cluster.rules.versions[1] = metadata_version;
+        world.cluster.fence(0);
+        let before_growth = world.cluster.view.clone();
+        world.cluster.revive(0);
+        world.cluster.add_partition("t");
+        world.offer(keyed).unwrap();
+        world.drain();
+
+        // The others forget the new partition and its leader, which goes down.
+        world.kill(0);
+        (1..BROKERS).for_each(|it| world.cluster.brokers[it].stale = Some(before_growth.clone()));
+        world.offer(keyed).unwrap();
+        world.run_for(10_000);
+        assert!(world.cluster.undercounts["t"] >= 5);
+        assert_eq!(world.notices_with("no longer has partition 3"), warnings);
+
+        (0..BROKERS).for_each(|broker| world.cluster.revive(broker));
+        world.drain();
+        world.assert_all_delivered();
+        assert_eq!(world.cluster.counts("t")[3], 2 - warnings);
+    }
+}
+
+#[test]
 fn a_frozen_leader_is_left_as_soon_as_it_is_replaced() {
     let mut world = warm(Config { request_timeout: 600_000, ..Config::default() });
     world.cluster.brokers[0].is_frozen = true;

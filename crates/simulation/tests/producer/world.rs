@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use ngx_kafka_client::*;
 use ngx_kafka_simulation::{ClientId, Cluster, Endpoint, Network};
 use ngx_kafka_store::{Memory, Plain, Ring};
-use ngx_kafka_testkit::{Rng, measure_allocations};
+use ngx_kafka_testkit::{Rng, measure_allocations, setting};
 
 use crate::audit::Sent;
 
@@ -23,6 +23,7 @@ pub struct World {
     pub sent: Vec<Sent>,
     pub notices: Vec<(Millis, String)>,
     pub advances: usize,
+    tells_story: bool,
     by_serial: Vec<usize>,
     literals: BTreeMap<String, TopicId>,
 }
@@ -117,6 +118,7 @@ impl World {
             sent: Vec::new(),
             notices: Vec::new(),
             advances: 0,
+            tells_story: setting("STORY").is_some(),
             by_serial: Vec::new(),
             literals: BTreeMap::new(),
         }
@@ -208,6 +210,9 @@ impl World {
         }
         while let Some(notice) = self.producer.inner.poll_notice() {
             (self.now, &notice.text).hash(&mut self.network.trace);
+            if self.tells_story {
+                println!("{}: {}", self.now, notice.text);
+            }
             self.notices.push((self.now, notice.text.clone()));
             self.producer.release(notice);
         }
