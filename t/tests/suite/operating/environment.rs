@@ -227,12 +227,15 @@ fn a_constant_costs_a_request_what_its_text_does() {
 
 #[test]
 fn the_error_log_the_check_dead_letters_and_max_age_cost_a_request_nothing() {
+    // A time is formatted anew in each second, so a line that had one would count the seconds too.
+    const LOGGING: &str = "kafka_json j { uri $request_uri; host $host; status $status; }
+                           kafka_topic t format=j;";
     let closed = closed_address();
     let measure = |settings: &str, http: &str| {
         let http = cluster(&closed, &format!("linger 1h; {settings}")) + http;
         let options = ["--collect-atstart=no", "--toggle-collect=ngx_http_process_request"];
-        let mut nginx = profiled(Setup::serving(http + "kafka_topic t;"), &options).start();
-        send_numbered(nginx.port, 0..500);
+        let mut nginx = profiled(Setup::serving(http + LOGGING), &options).start();
+        send_numbered(nginx.port, 0..1000);
         // What glibc's `free` costs nginx depends on where the heap happens to have holes.
         Profile::of(&mut nginx).instructions_in("ngx_kafka_module")
     };
