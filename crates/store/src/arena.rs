@@ -23,9 +23,11 @@ pub type Words = [AtomicU64; Arena::SLOT_WORDS];
 /// The table is mapped in parts of this many slots, as they come into use.
 const PART: usize = 256;
 const PART_SIZE: usize = PART * size_of::<Words>();
-/// The common slot's words, the owners, and the last number given to a process.
+/// The common slot's words, the owners, the last number given to a process, and a number that rises
+/// when a slot is abandoned or ceases to be.
 const HEADER_SIZE: usize = 1024 * 1024;
 const LAST_PROCESS: usize = Arena::SLOT_WORDS + Arena::SLOTS + 1;
+const ABANDONMENTS: usize = LAST_PROCESS + 1;
 const REGION_SIZE: u64 = (Ring::MAX_SIZE + BatchTable::MAX_SIZE) as u64;
 const FILE_SIZE: u64 = ring_offset(Arena::SLOTS);
 
@@ -69,6 +71,8 @@ pub struct Arena {
     table: Vec<OnceCell<Atomics>>,
     /// The process's id and its number. A child inherits both, and must take a number of its own.
     process: Cell<(u32, u64)>,
+    /// Whether any slot was abandoned when [`ABANDONMENTS`] had this value.
+    last_search: Cell<(u64, bool)>,
 }
 
 /// A slot is ours until this and its ring's [`Memory`] have both been dropped.
@@ -105,6 +109,13 @@ impl Atomics {
     fn owner(&self, slot: usize) -> &AtomicU64 {
         &self.words()[Arena::SLOT_WORDS..LAST_PROCESS][slot]
     }
+
+    /// It follows the change of an owner's word, so a search that has missed that is repeated.
+    fn note_abandonment(&self, slot: usize) {
+        if slot != Arena::COMMON {
+            self.words()[ABANDONMENTS].fetch_add(1, SeqCst);
+        }
+    }
 }
 
 /// Makes that many words, at least one, which children share. They are never freed.
@@ -140,7 +151,14 @@ impl Arena {
         let table = (0..Self::SLOTS / PART).map(|_| OnceCell::new()).collect();
         let file = Arc::new(file);
         let processes = Arc::new(FileLocks(file.clone()));
-        Ok(Self { file, processes, header: Arc::new(header), table, process: Cell::default() })
+        Ok(Self {
+            file,
+            processes,
+            header: Arc::new(header),
+            table,
+            process: Cell::default(),
+            last_search: Cell::default(),
+        })
     }
 
     /// Makes an arena for other processes than the system's.
@@ -170,12 +188,23 @@ impl Arena {
     }
 
     pub fn claim_abandoned(&self, slot: usize) -> Option<Claim<'_>> {
-        self.claim(slot, ABANDONED)
+        self.claim(slot, ABANDONED).inspect(|_| self.header.note_abandonment(slot))
     }
 
     /// Whether its owner has let go of it without vacating it, or is known to have died.
     pub fn is_abandoned(&self, slot: usize) -> bool {
         self.header.owner(slot).load(SeqCst) == ABANDONED
+    }
+
+    /// Whether any of the `used` slots is abandoned. Every worker asks at each tick, so the slots are
+    /// searched only after a change.
+    #[inline]
+    pub fn has_abandoned(&self, used: impl FnOnce() -> usize) -> bool {
+        let changes = self.header.words()[ABANDONMENTS].load(SeqCst);
+        if self.last_search.get().0 != changes {
+            self.last_search.set((changes, (0..used()).any(|slot| self.is_abandoned(slot))));
+        }
+        self.last_search.get().1
     }
 
     pub fn is_owned(&self, slot: usize) -> bool {
@@ -191,11 +220,16 @@ impl Arena {
             let word = owner.load(SeqCst);
             let number = word & !VACATED;
             let is_alive = || self.processes.is_alive(number);
+            if word == ABANDONED {
+                // Whoever abandoned it may have been killed before it could say so.
+                self.header.note_abandonment(slot);
+            }
             if number <= ABANDONED || *alive.entry(number).or_insert_with(is_alive) {
                 continue;
             }
             if word & VACATED == 0 {
                 let _ = owner.compare_exchange(word, ABANDONED, SeqCst, SeqCst);
+                self.header.note_abandonment(slot);
             } else if let Some(claim) = self.claim(slot, word) {
                 claim.vacate();
             }
@@ -298,12 +332,81 @@ impl Drop for Claim<'_> {
 
 impl Drop for Ownership {
     fn drop(&mut self) {
-        if self.is_ours() {
-            self.owner().store(if self.is_vacated() { FREE } else { ABANDONED }, SeqCst);
+        if !self.is_ours() {
+            return;
+        }
+        if self.is_vacated() {
+            self.owner().store(FREE, SeqCst);
+        } else {
+            self.owner().store(ABANDONED, SeqCst);
+            self.header.note_abandonment(self.slot);
         }
     }
 }
 
 const fn ring_offset(slot: usize) -> u64 {
     (slot as u64 + 1) * REGION_SIZE
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicBool;
+
+    use super::*;
+
+    const USED: usize = 3;
+
+    #[derive(Default)]
+    struct OneProcess {
+        is_dead: AtomicBool,
+    }
+
+    impl Processes for OneProcess {
+        fn current(&self) -> u32 {
+            1
+        }
+
+        fn register(&self, _number: u64) -> bool {
+            true
+        }
+
+        fn is_alive(&self, _number: u64) -> bool {
+            !self.is_dead.load(SeqCst)
+        }
+    }
+
+    /// Also checks that asking again costs no search.
+    fn has_abandoned(arena: &Arena) -> bool {
+        let answer = arena.has_abandoned(|| USED);
+        assert_eq!(arena.has_abandoned(|| panic!("searched although nothing has changed")), answer);
+        answer
+    }
+
+    #[test]
+    fn slots_are_searched_once_after_each_change_of_what_is_abandoned() {
+        let process = Arc::new(OneProcess::default());
+        let arena = Arena::with_processes(process.clone()).unwrap();
+        let claim = arena.claim_free(2).unwrap();
+        assert!(!has_abandoned(&arena));
+        drop(claim);
+        assert!(has_abandoned(&arena));
+        let _adopted = arena.claim_abandoned(2).unwrap();
+        assert!(!has_abandoned(&arena));
+
+        drop(arena.claim_free(Arena::COMMON));
+        arena.note_deaths(USED);
+        assert!(!arena.has_abandoned(|| panic!("searched although every owner is alive")));
+
+        process.is_dead.store(true, SeqCst);
+        arena.note_deaths(USED);
+        assert!(has_abandoned(&arena));
+    }
+
+    #[test]
+    fn a_slot_is_found_although_whoever_abandoned_it_was_killed_at_once() {
+        let arena = Arena::new().unwrap();
+        arena.header.owner(1).store(ABANDONED, SeqCst);
+        arena.note_deaths(USED);
+        assert!(has_abandoned(&arena));
+    }
 }

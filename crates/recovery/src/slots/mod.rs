@@ -137,11 +137,13 @@ impl Slots {
 
     /// Returns the numbers of the slots whose owners have gone and may have left something.
     pub(crate) fn orphans(&self) -> impl Iterator<Item = usize> {
-        (0..self.used()).filter(|&number| self.is_orphan(number))
+        let searched = if self.has_orphans() { self.used() } else { 0 };
+        (0..searched).filter(|&number| self.is_orphan(number))
     }
 
     pub(crate) fn orphans_of(&self, name: &str) -> impl Iterator<Item = usize> {
-        self.numbers_of(name).filter(|&number| self.is_orphan(number))
+        let numbers = self.has_orphans().then(|| self.numbers_of(name));
+        numbers.into_iter().flatten().filter(|&number| self.is_orphan(number))
     }
 
     pub(crate) fn claim_orphan(&self, number: usize) -> Option<Claim<'static>> {
@@ -228,6 +230,10 @@ impl Slots {
     fn numbers_of(&self, name: &str) -> impl Iterator<Item = usize> + use<> {
         let numbers = self.index.borrow_mut().slots_of(name, self.used(), |it| self.name_of(it));
         (0..numbers.len()).map(move |position| numbers[position])
+    }
+
+    fn has_orphans(&self) -> bool {
+        self.arena.get().is_some_and(|arena| arena.has_abandoned(|| self.used()))
     }
 
     fn is_orphan(&self, number: usize) -> bool {
