@@ -138,8 +138,11 @@ impl Recovery {
         if let Some(spooler) = &mut spooler {
             spooler.receive(handle, producer, adoption, now);
         }
-        let spool = spooler.as_ref().map(|it| it.state(stage));
-        let mut has_more = adoption.work(handle, producer, spool, now);
+        let mut has_more = false;
+        if adoption.has_orphans() {
+            let spool = spooler.as_ref().map(|it| it.state(handle, producer, stage, now));
+            has_more = adoption.work(handle, producer, spool, now);
+        }
         if let Some(spooler) = &mut spooler {
             has_more |= spooler.work(handle, producer, adoption, stage, now);
         }

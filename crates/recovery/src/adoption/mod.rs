@@ -66,6 +66,10 @@ impl Adoption {
         self.orphans.is_empty() && handle.slots.orphans_of(&handle.name).next().is_none()
     }
 
+    pub fn has_orphans(&self) -> bool {
+        !self.orphans.is_empty()
+    }
+
     pub fn is_counting(&self) -> bool {
         self.orphans.iter().any(|orphan| orphan.is_reading() && !orphan.has_failed())
     }
@@ -83,9 +87,6 @@ impl Adoption {
         spool: Option<SpoolState>,
         now: Millis,
     ) -> bool {
-        if self.orphans.is_empty() {
-            return false;
-        }
         let spool_path = spool.map(|it| it.path_checksum);
         if self.count(handle, spool_path) {
             self.is_resting = false;

@@ -27,6 +27,9 @@ const MAX_WRITE: usize = 2 * MB;
 const SURVEY_INTERVAL: Millis = 1_000;
 const RETRY_INTERVAL: Millis = 1_000;
 const REWIND_INTERVAL: Millis = 1_000;
+/// Each request with notes costs a sync. While a replay is as fast as its pace allows, notes are
+/// gathered for this long, which leaves the disk to others and makes larger batches.
+const NOTE_INTERVAL: Millis = 4;
 /// A token is held while its worker is still exiting, or another one is looking at its files.
 const HELD_INTERVAL: Millis = 100;
 /// The next pass waits a millisecond longer for each this much weight that was read in vain.
@@ -45,7 +48,6 @@ pub struct Spooler {
     oldest: Option<i64>,
     /// Records may have become overdue since the last look.
     is_check_due: bool,
-    has_room: bool,
     is_failing: bool,
     /// The files of earlier runs have been taken over, so it is known how much room there is.
     is_surveyed: bool,
@@ -54,6 +56,7 @@ pub struct Spooler {
     /// It spreads the surveys of a cluster's workers over time.
     jitter: u64,
     next_write: Millis,
+    next_notes: Millis,
     last_write_id: u64,
     /// Once a pass over the files has ended, when the next one may begin.
     next_pass: Option<Millis>,
@@ -95,13 +98,13 @@ impl Spooler {
             bytes: 0,
             oldest: None,
             is_check_due: false,
-            has_room: true,
             is_failing: false,
             is_surveyed: false,
             next_survey: 0,
             next_claim: 0,
             jitter: token,
             next_write: 0,
+            next_notes: 0,
             last_write_id: token,
             next_pass: Some(0),
         })
@@ -129,8 +132,17 @@ impl Spooler {
         self.oldest
     }
 
-    pub fn state(&self, stage: Stage) -> SpoolState {
-        let has_room = self.has_room || stage >= Stage::Securing;
+    /// This reads the slots of all the cluster's workers.
+    pub fn state(
+        &self,
+        handle: &SlotHandle,
+        producer: &Producer,
+        stage: Stage,
+        now: Millis,
+    ) -> SpoolState {
+        let share = if producer.is_flowing(now) { 2 } else { 1 };
+        let has_room = stage >= Stage::Securing
+            || bytes_of_all(handle) + self.write_size() < self.settings.max_size / share;
         SpoolState {
             path_checksum: self.settings.path_checksum,
             has_room: has_room && !self.is_failing,
@@ -321,9 +333,6 @@ impl Spooler {
         let scope = self.scope(stage);
         if is_due {
             has_more |= producer.return_leased(scope, now);
-            let share = if producer.is_flowing(now) { 2 } else { 1 };
-            let taken = bytes_of_all(handle) + self.write_size();
-            self.has_room = taken < self.settings.max_size / share;
         }
         if is_due && is_surveyed && now >= self.next_write && producer.buffered().records > 0 {
             self.plan_write(&mut request, scope, handle, producer, now);
@@ -345,8 +354,13 @@ impl Spooler {
         }
         // After a death, records that a claim has added could hide those that notes have taken away.
         let may_report = request.claim.is_none() || recall_leases;
+        let is_gathering = stage == Stage::Serving && self.replay.is_paced();
+        if request.is_empty() && is_gathering && now < self.next_notes {
+            return has_more;
+        }
         let delivered = if may_report { self.replay.report(&mut request, producer) } else { 0 };
         if !request.is_empty() {
+            self.next_notes = now + NOTE_INTERVAL;
             self.send(request, delivered, handle, producer);
         }
         has_more

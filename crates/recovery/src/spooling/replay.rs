@@ -40,6 +40,7 @@ pub struct Replay {
     /// The weight of what was given back in the present pass over the spool.
     weight_returned: usize,
     pace: Pace,
+    is_paced: bool,
 }
 
 struct Waiting {
@@ -105,6 +106,11 @@ impl Replay {
         !self.settled.is_empty()
     }
 
+    /// Whether only its pace holds it back. It then has another turn within a millisecond.
+    pub fn is_paced(&self) -> bool {
+        self.is_paced
+    }
+
     pub fn begin_pass(&mut self) {
         self.weight_returned = 0;
     }
@@ -132,6 +138,7 @@ impl Replay {
     /// Returns whether there is more to do at once.
     pub fn work(&mut self, producer: &mut Producer, now: Millis) -> bool {
         self.collect(producer);
+        self.is_paced = false;
         if self.waiting.is_empty() && self.feeds.is_empty() {
             return false;
         }
@@ -164,7 +171,8 @@ impl Replay {
             records: RECORDS_PER_EVENT - budget,
             bytes: producer.buffered().bytes - before,
         };
-        if !self.pace.spend(fed) {
+        self.is_paced = !self.pace.spend(fed);
+        if self.is_paced {
             producer.wake_at(now + 1);
         }
         self.collect(producer);

@@ -18,6 +18,8 @@ pub struct Volume {
     pub is_full: Cell<bool>,
     /// No file can be opened.
     pub lacks_descriptors: Cell<bool>,
+    /// How often a file has been synced.
+    pub syncs: Cell<u64>,
     tokens: RefCell<BTreeMap<u64, Pid>>,
 }
 
@@ -137,6 +139,7 @@ impl File for OpenFile {
 
     fn sync(&self) -> io::Result<()> {
         kernel::reach("disk sync");
+        self.volume.syncs.update(|syncs| syncs + 1);
         self.handle.sync()
     }
 }
