@@ -8,7 +8,7 @@ variant_debian_13() {
     [[ -d $root ]] || create_debian_13 "$root"
     copy_project "$root$PWD"
     local shared=("${CARGO_HOME:-$HOME/.cargo}" "${RUSTUP_HOME:-$HOME/.rustup}" "$KAFKA_JARS"
-        "$KAFKA_3_JARS" "$ISSUER_JARS" "$AWS_SIGNER_JARS" "$NGX_KAFKA_CACHE"/otlp-*
+        "$KAFKA_3_JARS" "$ISSUER_JARS" "$AWS_SIGNER_JARS" "${OTLP_JARS-}"
         "$NGX_KAFKA_CACHE/prometheus")
     fetch_crates
     in_root "$root" "${shared[@]}" -- env -u NGINX -u NGINX_SOURCE_DIR -u NGINX_MODULES \

@@ -6,9 +6,11 @@ use std::rc::{Rc, Weak};
 use foldhash::HashMap;
 use ngx_kafka_client::consumer::Reply;
 use ngx_kafka_client::{Breakdown, Outcome, Receipt};
-use ngx_kafka_store::KEPT_AFTER_BURST;
 
 use super::WORKER;
+
+/// After a burst the registry keeps room for so many, which just fits a table of 2,048 buckets.
+const KEPT_LISTENERS: usize = 1750;
 
 /// A listener is called from the event loop, with no client borrowed.
 pub trait Listener {
@@ -57,8 +59,7 @@ impl Drop for Ticket {
         with_registry(|Registry { listeners, .. }| {
             listeners.remove(&self.0);
             if listeners.is_empty() {
-                // There are fewer senders than records, and each takes more room here.
-                listeners.shrink_to(KEPT_AFTER_BURST / 4);
+                listeners.shrink_to(KEPT_LISTENERS);
             }
         });
     }

@@ -212,8 +212,11 @@ impl Setup {
         };
         let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
         let temporary = temporary.map(|kind| format!("{kind}_temp_path temp;")).join(" ");
-        // nginx's default log is outside the prefix. A test with a log of its own sets it for all.
-        let quiet = if self.http.contains("access_log") { "" } else { "access_log off;" };
+        // nginx's default log is outside the prefix. `off` would cancel a log beside it.
+        let is_outermost =
+            |at| self.http[..at].matches('{').count() == self.http[..at].matches('}').count();
+        let has_log = self.http.match_indices("access_log").any(|(at, _)| is_outermost(at));
+        let quiet = if has_log { "" } else { "access_log off;" };
         let http = format!(
             "http {{ {temporary} {quiet} keepalive_requests 100000000; include http.conf; {status} }}"
         );

@@ -28,9 +28,3 @@ pub use ring::{
 pub use run::{Destination, Run};
 pub use stored::{StoredRecord, take};
 pub use topic_name::{MAX_TOPIC_LEN, check_topic_name};
-
-/// A table with an entry for each waiting record or sender keeps at most about this capacity when empty.
-///
-/// That is enough for a megabyte of short lines in one body, so usual traffic never makes it grow
-/// again, and a larger burst gives its memory back. It just fits a hash table of 8,192 buckets.
-pub const KEPT_AFTER_BURST: usize = 7000;

@@ -192,19 +192,20 @@ impl Ring {
         self.insert(to, id, NONE);
     }
 
-    /// Moves the first records of `from` to the end of another queue, oldest first, for as long as
-    /// `moves` says so. Returns how much that was.
+    /// Moves up to `most` records from the front of `from` to the end of another queue, for as long
+    /// as `moves` says so. They move as one piece. Returns how much that was.
     #[inline]
     pub fn transfer_while(
         &mut self,
         from: QueueId,
         to: QueueId,
+        most: usize,
         mut moves: impl FnMut(Record) -> bool,
     ) -> Backlog {
         debug_assert_ne!(from, to);
         let first = self.queue(from).first;
         let (mut last, mut next, mut moved) = (NONE, first, Backlog::default());
-        while next != NONE {
+        while next != NONE && moved.records < most {
             let link = self.links.get(next);
             if !moves(self.linked(link)) {
                 break;

@@ -171,12 +171,8 @@ fn random_use_matches_a_model_and_the_bytes_alone_tell_what_waits() {
                 }
                 17 if one != other && rng.bool() => {
                     let count = rng.usize(..=model[one].len());
-                    let mut budget = 0..count;
-                    let moves = |_: Record| budget.next().is_some();
-                    assert_eq!(
-                        ring.transfer_while(queues[one], queues[other], moves).records,
-                        count
-                    );
+                    let moved = ring.transfer_while(queues[one], queues[other], count, |_| true);
+                    assert_eq!(moved.records, count);
                     let records: Vec<_> = model[one].drain(..count).collect();
                     model[other].extend(records);
                 }

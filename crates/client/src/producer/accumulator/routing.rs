@@ -41,6 +41,11 @@ impl PartitionChoice {
         }
     }
 
+    #[inline(always)]
+    fn of_record(record: Record, by: Partitioner) -> Self {
+        Self::of(record.partition(), record.has(flag::HASHED), record.key(), by)
+    }
+
     /// Returns `None` if there is no such partition among `count`, or one is still to be chosen.
     #[inline(always)]
     fn index(self, count: u32, sticky: &Sticky, round: u64) -> Option<u32> {
@@ -105,10 +110,8 @@ impl Accumulator {
     ) -> Routed {
         let unassigned = self.topics[topic].unassigned;
         let Some(record) = self.ring.front(unassigned) else { return Routed::NotYet };
-        let (size, serial, is_hash) = (record.size(), record.serial(), record.has(flag::HASHED));
-        let lane = lane_of(record);
-        let choice =
-            PartitionChoice::of(record.partition(), is_hash, record.key(), self.partitioner);
+        let (size, serial, lane) = (record.size(), record.serial(), lane_of(record));
+        let choice = PartitionChoice::of_record(record, self.partitioner);
         if let Some(index) = self.route(topic, choice, scheduler.round(), metadata, cx, now) {
             let id = PartitionId { topic, index, lane };
             let queue = self.open_queue(TopicQueue::Partition(id));
@@ -145,12 +148,10 @@ impl Accumulator {
         batch_size: usize,
     ) -> usize {
         let queues = &mut self.topics[id.topic];
-        let (sticky, mut budget) = (&mut queues.sticky, 0..most);
-        let moved = self.ring.transfer_while(queues.unassigned, queue, |record| {
+        let (sticky, partitioner) = (&mut queues.sticky, self.partitioner);
+        let moved = self.ring.transfer_while(queues.unassigned, queue, most, |record| {
             let follows = sticky.bytes < batch_size
-                && budget.next().is_some()
-                && record.partition().is_none()
-                && record.key().is_none()
+                && matches!(PartitionChoice::of_record(record, partitioner), PartitionChoice::Any)
                 && lane_of(record) == id.lane;
             sticky.bytes += if follows { record.size() } else { 0 };
             follows
@@ -164,7 +165,7 @@ impl Accumulator {
     /// Has all of a lane's records placed anew. None of them is outstanding.
     pub fn vacate(&mut self, id: PartitionId, wake: &mut Wake) {
         let (queue, unassigned) = (self[id].queue(), self.topics[id.topic].unassigned);
-        self.ring.transfer_while(queue, unassigned, |_| true);
+        self.ring.transfer_while(queue, unassigned, usize::MAX, |_| true);
         self.topics[id.topic].has_unassigned_leases = true;
         self.route_later(id.topic, wake);
     }

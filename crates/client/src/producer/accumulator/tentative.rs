@@ -105,8 +105,7 @@ impl Accumulator {
             scheduler.note_removal(&mut cx.wake);
         } else {
             let unassigned = self.topics[topic].unassigned;
-            let mut budget = 0..count;
-            let moved = self.ring.transfer_while(queue, unassigned, |_| budget.next().is_some());
+            let moved = self.ring.transfer_while(queue, unassigned, count, |_| true);
             self.route_later(topic, &mut cx.wake);
             scheduler.add_to_round(moved.bytes, true, now, &mut cx.wake);
         }

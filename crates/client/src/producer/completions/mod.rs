@@ -4,13 +4,16 @@ mod fate;
 
 use std::collections::VecDeque;
 
-use ngx_kafka_store::{Backlog, KEPT_AFTER_BURST, Record, Ring, flag};
+use ngx_kafka_store::{Backlog, Record, Ring, flag};
 
 use super::batch::{Encoded, RecordRange};
 use crate::report::{ByTopic, Drops, Notices};
 use crate::wake::Wake;
 use crate::{Cause, DURATION_BOUNDS, Millis, Reason, Stats};
 pub use fate::{Delivery, Failure, Fate, LeaseEnd, Outcome, Receipt, Release, Returned};
+
+/// This is enough for a megabyte of short lines in one body, so usual traffic never allocates.
+const KEPT_OUTCOMES: usize = 8192;
 
 #[derive(Default)]
 pub(crate) struct Completions {
@@ -58,9 +61,7 @@ impl Completions {
 
     pub fn poll_outcome(&mut self) -> Option<Outcome> {
         // Outcomes are large, so after a burst that outgrew the usual room none of it is kept.
-        if self.outcomes.is_empty()
-            && self.outcomes.capacity() > KEPT_AFTER_BURST.next_power_of_two()
-        {
+        if self.outcomes.is_empty() && self.outcomes.capacity() > KEPT_OUTCOMES {
             self.drop_spare_buffers();
         }
         self.outcomes.pop_front()
