@@ -138,11 +138,11 @@ impl Recovery {
         if let Some(spooler) = &mut spooler {
             spooler.receive(handle, producer, adoption, now);
         }
-        let mut has_more = false;
-        if adoption.has_orphans() {
-            let spool = spooler.as_ref().map(|it| it.state(handle, producer, stage, now));
-            has_more = adoption.work(handle, producer, spool, now);
-        }
+        let spool_path = spooler.as_ref().map(|it| it.path_checksum());
+        let can_spool = |producer: &Producer| {
+            spooler.as_ref().is_some_and(|it| it.has_room(handle, producer, stage, now))
+        };
+        let mut has_more = adoption.work(handle, producer, spool_path, can_spool, now);
         if let Some(spooler) = &mut spooler {
             has_more |= spooler.work(handle, producer, adoption, stage, now);
         }

@@ -24,7 +24,7 @@ pub type Words = [AtomicU64; Arena::SLOT_WORDS];
 const PART: usize = 256;
 const PART_SIZE: usize = PART * size_of::<Words>();
 /// The common slot's words, the owners, the last number given to a process, and a number that rises
-/// when a slot is abandoned or ceases to be.
+/// when a slot is abandoned or ceases to be, and at each look for deaths while one stays so.
 const HEADER_SIZE: usize = 1024 * 1024;
 const LAST_PROCESS: usize = Arena::SLOT_WORDS + Arena::SLOTS + 1;
 const ABANDONMENTS: usize = LAST_PROCESS + 1;
@@ -197,7 +197,7 @@ impl Arena {
     }
 
     /// Whether any of the `used` slots is abandoned. Every worker asks at each tick, so the slots are
-    /// searched only after a change.
+    /// searched only when [`ABANDONMENTS`] has risen.
     #[inline]
     pub fn has_abandoned(&self, used: impl FnOnce() -> usize) -> bool {
         let changes = self.header.words()[ABANDONMENTS].load(SeqCst);

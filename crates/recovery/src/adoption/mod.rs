@@ -21,14 +21,6 @@ const MAX_READING: usize = 4;
 /// A worker says this often that it cannot map a ring.
 const ERROR_INTERVAL: Millis = 30_000;
 
-/// What adoption has to know of the worker's own spool.
-#[derive(Clone, Copy)]
-pub struct SpoolState {
-    pub path_checksum: u64,
-    /// Records can go there now.
-    pub has_room: bool,
-}
-
 pub struct Adoption {
     orphans: Vec<Orphan>,
     host: Rc<dyn Host>,
@@ -66,10 +58,6 @@ impl Adoption {
         self.orphans.is_empty() && handle.slots.orphans_of(&handle.name).next().is_none()
     }
 
-    pub fn has_orphans(&self) -> bool {
-        !self.orphans.is_empty()
-    }
-
     pub fn is_counting(&self) -> bool {
         self.orphans.iter().any(|orphan| orphan.is_reading() && !orphan.has_failed())
     }
@@ -79,22 +67,28 @@ impl Adoption {
         self.orphans.iter().any(|orphan| orphan.is_reading() || orphan.records() > 0)
     }
 
-    /// Returns whether there may be more to do at once.
+    /// Returns whether there may be more to do at once. `spool_path` is the checksum of the path of
+    /// the worker's own spool, and `can_spool` says whether records can go there now.
     pub fn work(
         &mut self,
         handle: &SlotHandle,
         producer: &mut Producer,
-        spool: Option<SpoolState>,
+        spool_path: Option<u64>,
+        can_spool: impl FnOnce(&Producer) -> bool,
         now: Millis,
     ) -> bool {
-        let spool_path = spool.map(|it| it.path_checksum);
+        if self.orphans.is_empty() {
+            return false;
+        }
         if self.count(handle, spool_path) {
             self.is_resting = false;
             self.claim_more(handle);
         }
         self.handle_unmapped(handle, spool_path, now);
-        let only_flowing = spool.is_none_or(|it| !it.has_room);
-        let has_fed = !self.is_resting && self.feed(handle, producer, only_flowing, now);
+        let has_fed = !self.is_resting && {
+            let only_flowing = !can_spool(producer);
+            self.feed(handle, producer, only_flowing, now)
+        };
         self.orphans.retain_mut(|orphan| !orphan.close_if_empty());
         has_fed
     }

@@ -14,7 +14,7 @@ use ngx_kafka_client::{ErrorKind, ExportLimits, ExportScope, Millis, Producer};
 use ngx_kafka_spool::{History, MAX_TOKEN, Run, SpoolRequest, SpoolResponse, Stamp};
 use replay::Replay;
 
-use crate::adoption::{Adoption, SpoolState};
+use crate::adoption::Adoption;
 use crate::slots::{SlotHandle, TAKES_FILES};
 use crate::{Field, Host, SpoolOptions, SpoolSettings, SpoolThread, Stage};
 
@@ -27,7 +27,7 @@ const MAX_WRITE: usize = 2 * MB;
 const SURVEY_INTERVAL: Millis = 1_000;
 const RETRY_INTERVAL: Millis = 1_000;
 const REWIND_INTERVAL: Millis = 1_000;
-/// Each request with notes costs a sync. While a replay is as fast as its pace allows, notes are
+/// Each request with notes costs a sync. While a replay uses all that its pace allows, notes are
 /// gathered for this long, which leaves the disk to others and makes larger batches.
 const NOTE_INTERVAL: Millis = 4;
 /// A token is held while its worker is still exiting, or another one is looking at its files.
@@ -132,21 +132,21 @@ impl Spooler {
         self.oldest
     }
 
-    /// This reads the slots of all the cluster's workers.
-    pub fn state(
+    pub fn path_checksum(&self) -> u64 {
+        self.settings.path_checksum
+    }
+
+    /// Whether records can go there now. This reads the slots of all the cluster's workers.
+    pub fn has_room(
         &self,
         handle: &SlotHandle,
         producer: &Producer,
         stage: Stage,
         now: Millis,
-    ) -> SpoolState {
+    ) -> bool {
         let share = if producer.is_flowing(now) { 2 } else { 1 };
-        let has_room = stage >= Stage::Securing
-            || bytes_of_all(handle) + self.write_size() < self.settings.max_size / share;
-        SpoolState {
-            path_checksum: self.settings.path_checksum,
-            has_room: has_room && !self.is_failing,
-        }
+        let fits = || bytes_of_all(handle) + self.write_size() < self.settings.max_size / share;
+        !self.is_failing && (stage >= Stage::Securing || fits())
     }
 
     /// Returns the token whose files are being inspected or taken over.

@@ -106,7 +106,7 @@ impl Replay {
         !self.settled.is_empty()
     }
 
-    /// Whether only its pace holds it back. It then has another turn within a millisecond.
+    /// Whether it has fed all that its pace allows. It then has a turn when the clock next moves.
     pub fn is_paced(&self) -> bool {
         self.is_paced
     }

@@ -232,9 +232,14 @@ fn small_batches_of_a_replay_do_not_each_wait_for_other_notes() {
 
 #[test]
 fn a_kill_or_a_reload_while_a_replay_gathers_its_notes_repeats_nothing() {
+    let mut were_gathered = false;
     for (millis, is_kill) in (20..24).flat_map(|millis| [(millis, true), (millis, false)]) {
         let (mut world, id) = begin_long_replay(Config::default(), 3);
-        world.run_for(millis);
+        world.run_for(millis - 1);
+        let syncs = world.volume.syncs.get();
+        world.run_for(1);
+        were_gathered |= world.volume.syncs.get() == syncs;
+        assert!(world.cluster.counts("t").iter().sum::<usize>() < BACKLOG / 2);
         if is_kill {
             world.kill(id, AT_REST);
         } else {
@@ -246,6 +251,7 @@ fn a_kill_or_a_reload_while_a_replay_gathers_its_notes_repeats_nothing() {
         world.finish();
         assert!(world.audit.copies(&world.cluster).iter().all(|&copies| copies == 1));
     }
+    assert!(were_gathered);
 }
 
 #[test]

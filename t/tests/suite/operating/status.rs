@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::net::UdpSocket;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use ngx_kafka_tests::fake_broker::FakeBroker;
@@ -83,6 +83,8 @@ fn totals_cover_all_workers_survive_reloads_and_agree_in_both_styles() {
     });
     assert!(nginx.status("default").0["last_error"]["time"].as_str().unwrap().ends_with('Z'));
 
+    let queued = Instant::now();
+    wait_until("the newest record to be late", || queued.elapsed() > Duration::from_millis(200));
     door.drain(&nginx);
     wait_until("the broker to be up", || nginx.status("default").0["brokers"][&door.address] == 1);
     assert_eq!(sample(&nginx, "broker_up", &format!(",broker=\"{}\"", door.address)), 1.0);
@@ -104,7 +106,7 @@ fn totals_cover_all_workers_survive_reloads_and_agree_in_both_styles() {
         assert_eq!(sample(&nginx, name, ""), status.get(key) as f64, "{name}");
     }
     assert_eq!(sample(&nginx, "records_dropped_total", ",reason=\"invalid_topic\""), 1.0);
-    // The first thousand waited for a second at least, or nearly.
+    // Each of the first thousand has waited for 200 ms at least.
     assert!(sample(&nginx, "delivery_duration_seconds_bucket", ",le=\"0.1\"") <= 500.0);
     assert!(sample(&nginx, "delivery_duration_seconds_sum", "") > 100.0);
     promtool(&nginx, &["check", "metrics"]);

@@ -30,6 +30,18 @@ fn older_news_is_believed_only_when_it_is_repeated() {
 }
 
 #[test]
+fn without_topic_ids_a_partition_is_lost_only_after_five_answers_in_a_row() {
+    let mut topic = TopicMetadata::new(b"t", true);
+    topic.grow(2);
+    let counts = [2, 1, 1, 1, 1, 2, 1, 1, 1, 1, 1];
+    let lost_at = counts.iter().position(|&count| {
+        topic.update(0, leaders(&[(1, 0), (2, 0)][..count]));
+        topic.has_lost(1)
+    });
+    assert_eq!(lost_at, Some(counts.len() - 1));
+}
+
+#[test]
 fn only_a_name_from_a_request_times_out_and_only_while_the_cluster_answers() {
     let (mut metadata, mut cx) = (Metadata::default(), context(Config::default()));
     let [literal, variable] = [true, false].map(|it| metadata.add(&[b'a' + u8::from(it)], it));
