@@ -21,7 +21,7 @@ use crate::shared;
 /// Even without any event, what is known of brokers goes stale, and the wall clock can be set.
 const LONGEST_DORMANCY: Millis = 5_000;
 /// The longest single step takes about a millisecond more, so an event stays under two.
-const TIME_SLICE: Duration = Duration::from_micros(400);
+const TIME_SLICE: Duration = Duration::from_micros(200);
 
 pub struct Driver {
     // Its ring is unmapped before `recovery` lets go of the slot.
