@@ -1,11 +1,12 @@
 /*
  * Written by `./build.sh bench order`. It puts together the functions that a worker runs as it logs.
- * The kernel maps code 64 kB at a time, so scattered they would make most of the module resident.
- * A pattern that matches nothing, or too much, costs only memory.
+ * The kernel maps code 64 kB or more at a time, so scattered they would make most of the module
+ * resident. A pattern that matches nothing, or too much, costs only memory.
  */
 SECTIONS {
     .plt : { *(.plt) }
     .text : {
+        *libc_nonshared.a:*(.text)
         *(.text*[!a-z]Accumulator*[!a-z]add_topic*)
         *(.text*[!a-z]Accumulator*[!a-z]backlog*)
         *(.text*[!a-z]Accumulator*[!a-z]next_batch*)
@@ -77,6 +78,7 @@ SECTIONS {
         *(.text*[!a-z]IntoIter*[!a-z]dying_next*)
         *(.text*[!a-z]Ipv4Addr*[!a-z]Display*[!a-z]fmt*)
         *(.text*[!a-z]Job*[!a-z]end_batch*)
+        *(.text*[!a-z]Map*[!a-z]Iterator*[!a-z]next*)
         *(.text*[!a-z]Metadata*[!a-z]add*)
         *(.text*[!a-z]Metadata*[!a-z]look_up*)
         *(.text*[!a-z]Network*[!a-z]begin*)
