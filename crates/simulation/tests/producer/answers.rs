@@ -2,9 +2,9 @@
 
 use ngx_kafka_client::wire::Api;
 use ngx_kafka_client::*;
-use ngx_kafka_simulation::{BROKERS, Cluster};
+use ngx_kafka_simulation::{BROKERS, Cluster, POISON};
 
-use crate::scenarios::{flow, to, warm, world};
+use crate::scene::{flow, to, warm, world};
 use crate::world::{DRAFT, Draft, World};
 
 const LOGGED: Draft = Draft { placement: Placement::Partition(0), ..DRAFT };
@@ -205,4 +205,52 @@ fn a_passing_refusal_of_an_id_does_not_cost_idempotence() {
     world.cluster.rules.producer_id_error = 0;
     world.assert_all_delivered();
     assert!(world.is_exact());
+}
+
+#[test]
+fn idempotence_falls_back_with_one_warning_unless_it_was_asked_for() {
+    for is_offered in [true, false] {
+        let start = |idempotence| {
+            let mut world = world(Config { idempotence, ..Config::default() });
+            world.cluster.rules.producer_id_error = 31;
+            world.cluster.rules.versions[3] = if is_offered { 5 } else { -1 };
+            flow(&mut world, 1000, [DRAFT]);
+            world.run_for(10_000);
+            world
+        };
+        let mut world = start(IdempotenceMode::Preferred);
+        world.assert_all_delivered();
+        assert_eq!((world.notices.len(), world.notices_with("continuing without it")), (1, 1));
+
+        let mut world = start(IdempotenceMode::Required);
+        assert_eq!(world.cluster.counts("t"), [0; 3]);
+        assert_eq!(world.notices_with("gives no producer id"), 1);
+        world.cluster.rules.producer_id_error = 0;
+        world.cluster.rules.versions[3] = 5;
+        (0..BROKERS).for_each(|broker| world.break_sockets(broker));
+        world.assert_all_delivered();
+    }
+}
+
+#[test]
+fn a_rejected_record_fails_alone_even_after_a_lost_reply() {
+    for produce in [7, 13] {
+        let mut world = world(Config::default());
+        world.cluster.rules.versions[0] = produce;
+        flow(&mut world, 1000, [to(0)]);
+        world.cluster.brokers[0].is_frozen = true;
+        (0..40).for_each(|at| {
+            assert!(
+                world
+                    .offer(Draft { filler: if at % 10 == 0 { POISON } else { b'.' }, ..to(0) })
+                    .is_ok()
+            )
+        });
+        world.run_for(10);
+        world.break_sockets(0);
+        world.cluster.revive(0);
+        world.drain();
+        world.audit(None);
+        assert!(world.sent.iter().all(|sent| sent.outcome.unwrap().is_err() == sent.is_poison));
+    }
 }

@@ -4,7 +4,7 @@ use ngx_kafka_client::*;
 use ngx_kafka_simulation::BROKERS;
 use ngx_kafka_store::StoredRecord;
 
-use crate::scenarios::{flow, to, warm, world};
+use crate::scene::{flow, to, warm, world};
 use crate::world::{DRAFT, Draft, World};
 
 const LATENCIES: [Millis; 7] = [0, 100, 400, 600, 1300, 2500, 5000];

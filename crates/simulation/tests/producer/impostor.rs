@@ -4,7 +4,7 @@ use kafka_protocol::messages::SaslAuthenticateResponse;
 use ngx_kafka_client::{Config, Credential, Hash, Millis, Sasl, SaslMechanism};
 use ngx_kafka_simulation::{LoginScript, Mechanism, SECRET, SaslRules, token};
 
-use crate::scenarios::world;
+use crate::scene::world;
 use crate::world::DRAFT;
 
 /// Returns the first line that is logged, and the messages that led to it. The model broker panics

@@ -3,7 +3,7 @@
 use ngx_kafka_client::*;
 use ngx_kafka_simulation::{BROKERS, Mechanism, SECRET, SaslRules};
 
-use crate::scenarios::{flow, to, world};
+use crate::scene::{flow, to, world};
 use crate::world::World;
 
 const MECHANISMS: [Mechanism; 2] = [Mechanism::Plain, Mechanism::OAuthBearer];

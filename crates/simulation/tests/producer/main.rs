@@ -4,14 +4,19 @@
 
 mod answers;
 mod audit;
+mod batching;
+mod connections;
 mod distance;
+mod fairness;
 mod impostor;
 mod logins;
+mod metadata;
 mod names;
 mod panics;
 mod random;
 mod retry_policy;
-mod scenarios;
+mod routing;
+mod scene;
 mod world;
 
 use ngx_kafka_simulation::run_seeds;

@@ -3,7 +3,7 @@
 use ngx_kafka_client::wire::Api;
 use ngx_kafka_client::*;
 
-use crate::scenarios::{to, warm};
+use crate::scene::{flow, to, warm};
 use crate::world::{DRAFT, Draft, World};
 
 fn offer_missing(world: &mut World, names: std::ops::Range<usize>) -> usize {
@@ -106,4 +106,18 @@ fn real_topics_that_came_in_one_burst_return_to_max_topics() {
     offer_missing(&mut world, 0..500);
     world.drain();
     assert!(world.cluster.lookups >= before + 495);
+}
+
+#[test]
+fn unknown_names_from_requests_do_not_silence_a_real_outage() {
+    let mut world = warm(Config { topic_timeout: 3_600_000, ..Config::default() });
+    (0..500).for_each(|name| {
+        assert!(world.offer(Draft { topic: &format!("v{name}"), ..DRAFT }).is_ok())
+    });
+    world.run_for(25_000);
+    world.kill(0);
+    // The broker is tried again, and found down, only after the first backoff.
+    flow(&mut world, 2 * Config::default().retry_backoff.first, [to(0)]);
+    assert_eq!(world.notices_with("broker 0 at 127.0.0.1:9092: "), 1);
+    assert!(world.notices.len() <= 16);
 }

@@ -83,7 +83,7 @@ fn check(world: &World) {
 
 #[test]
 fn a_panic_in_rendering_costs_only_its_own_record() {
-    let mut world = crate::scenarios::warm(Config::default());
+    let mut world = crate::scene::warm(Config::default());
     // More headers than Kafka's count can say make the content panic.
     let content = Plain { headers: &vec![(&b""[..], &b""[..]); 70_000], ..Plain::default() };
     let (topic, placement) = (Topic::Given(b"t"), Placement::Automatic);

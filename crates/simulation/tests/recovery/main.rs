@@ -15,6 +15,7 @@ mod master;
 #[path = "../../../spool/tests/files/disk.rs"]
 mod model_disk;
 mod random;
+mod replay;
 mod scenarios;
 mod threads;
 mod worker;
