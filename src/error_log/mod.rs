@@ -20,8 +20,9 @@ use crate::nginx::{Tap, clock, log};
 use crate::sink::ErrorLogSink;
 use crate::worker;
 
-/// This holds 16,000 of the longest lines, and about ten times as many usual ones.
-const QUEUE_SIZE: usize = 32 * 1024 * 1024;
+/// This holds 16,000 of the longest lines, and ten or twenty times as many usual ones. A build's own
+/// limit is rounded up, so that the size is whole blocks of the queue.
+const QUEUE_SIZE: usize = 16 * 1024 * log::MAX_LINE.next_multiple_of(1024);
 
 /// The master makes it for the first configuration that needs it, and keeps it through reloads.
 static QUEUE: OnceLock<Queue<'static>> = OnceLock::new();

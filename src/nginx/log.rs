@@ -12,6 +12,9 @@ pub const INFO: u32 = ffi::NGX_LOG_INFO;
 pub const NOTICE: u32 = ffi::NGX_LOG_NOTICE;
 pub const WARNING: u32 = ffi::NGX_LOG_WARN;
 
+/// nginx cuts a line at this many bytes: 2,048, or 4,096 in OpenResty.
+pub const MAX_LINE: usize = ffi::NGX_MAX_ERROR_STR as usize;
+
 pub fn write(level: u32, text: &str) {
     // SAFETY: the cycle's log is valid for as long as the cycle is current.
     unsafe { write_to(current(), level, text) }

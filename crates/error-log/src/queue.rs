@@ -58,8 +58,9 @@ pub struct Turn<'a> {
 }
 
 impl<'a> Queue<'a> {
-    /// nginx cuts its lines there.
-    pub const MAX_LINE: usize = 2048;
+    /// An entry can tell no greater length. nginx itself cuts lines sooner, at a length that depends
+    /// on its build.
+    const MAX_LINE: usize = (1 << LENGTH_BITS) - 1;
 
     /// `words` are zeros, in at least three whole blocks. `release` is given each block that has been
     /// read, and may turn it into zeros again.
@@ -216,7 +217,7 @@ impl Turn<'_> {
         }
         let word = queue.at(start + 1).load(Relaxed);
         let len = (word % (1 << LENGTH_BITS)) as usize;
-        Some((start, word >> LENGTH_BITS, len.min(Queue::MAX_LINE)))
+        Some((start, word >> LENGTH_BITS, len))
     }
 }
 
@@ -287,12 +288,25 @@ mod tests {
         let words = memory();
         let queue = queue(&words);
         for _ in 0..5 {
-            (0..200).for_each(|time| queue.push(time, &[b'x'; 5000]));
+            (0..200).for_each(|time| queue.push(time, &[b'x'; 2048]));
             let waiting = queue.count();
             let lines = read_all(&mut Reader::new(queue), 0);
             assert!(waiting > 60 && waiting + queue.take_lost() == 200);
-            let expected = (0..waiting).map(|time| (time, vec![b'x'; Queue::MAX_LINE]));
+            let expected = (0..waiting).map(|time| (time, vec![b'x'; 2048]));
             assert!(lines.into_iter().eq(expected));
+        }
+    }
+
+    /// nginx writes lines of up to 2,048 bytes, and OpenResty of up to 4,096.
+    #[test]
+    fn a_line_is_whole_up_to_the_limit_and_cut_beyond_it() {
+        let words = memory();
+        let queue = queue(&words);
+        for (len, kept) in [(2048, 2048), (4096, 4096), (65_535, 65_535), (70_000, 65_535)] {
+            let line: Vec<_> = (0..len).map(|at| (at % 251) as u8).collect();
+            queue.push(7, &line);
+            let lines = read_all(&mut Reader::new(queue), 0);
+            assert!(lines == [(7, line[..kept].to_vec())], "of {len} bytes");
         }
     }
 

@@ -29,6 +29,10 @@ const FLOOD: &str = "location /flood { content_by_lua_block {
     end
     for i = 1, tonumber(ngx.var.arg_lines) do ngx.log(ngx.ERR, 'flood ', i, ' ', fillers[i % 50]) end
 } } location / { kafka_topic @ACCESS@ format=id; return 204; }";
+/// This filler makes the longest line there is: 2 kB in nginx, and 4 kB in OpenResty.
+const LONGEST: usize = 5_000;
+/// This one makes a line of about 2 kB in both.
+const LONG: usize = 1_900;
 
 fn json(kafka: &Admin, topic: &str, count: usize) -> Vec<Value> {
     let records = kafka.wait_for_records(topic, count);
@@ -171,7 +175,7 @@ fn a_burst_of_ten_thousand_of_the_longest_lines_in_one_event_loses_none() {
     door.open();
     let errors = door.kafka.new_topic(1);
     let nginx = flooding(&door, "", &errors);
-    assert_eq!(nginx.get("/flood?lines=10000&size=3000"), 200);
+    assert_eq!(nginx.get(&format!("/flood?lines=10000&size={LONGEST}")), 200);
     let records = door.kafka.wait_for_records(&errors, 10_000);
     assert_eq!(texts(&records), nginx.log_lines("flood"));
     nginx.wait_for_counts(&[("offered", 10_000), ("delivered", 10_000)]);
@@ -224,7 +228,7 @@ fn a_flood_in_an_outage_is_counted_and_leaves_room_for_other_records() {
         let mut door = Door::new(1);
         let errors = door.kafka.new_topic(1);
         let nginx = flooding(&door, settings, &errors);
-        assert_eq!(nginx.get("/flood?lines=17000&size=3000"), 200);
+        assert_eq!(nginx.get(&format!("/flood?lines=17000&size={LONGEST}")), 200);
         let report = nginx.wait_for_log("the error log's queue is full");
         let lost = nginx.dropped("buffer_full");
         assert!((500..1000).contains(&lost), "{report}");
@@ -261,7 +265,7 @@ fn reloads_in_an_outage_give_lines_no_more_of_the_buffer() {
     let mut door = Door::new(1);
     let errors = door.kafka.new_topic(1);
     let mut nginx = flooding(&door, "buffer 1m; drain_timeout 0;", &errors);
-    assert_eq!(nginx.get("/flood?lines=500&size=3000"), 200);
+    assert_eq!(nginx.get(&format!("/flood?lines=500&size={LONG}")), 200);
     let buffered = |nginx: &Nginx| nginx.status("default").get("buffered");
     wait_until("the lines to take their share", || buffered(&nginx) > 50);
     for _ in 0..3 {
@@ -294,7 +298,7 @@ fn a_line_that_waits_for_room_is_counted_once() {
         send_numbered(nginx.port, sent..sent + 1);
         sent += 1;
     }
-    assert_eq!(nginx.get("/flood?lines=1&size=3000"), 200);
+    assert_eq!(nginx.get(&format!("/flood?lines=1&size={LONG}")), 200);
     let age = || nginx.status("default").0["oldest_record_age_seconds"].as_f64().unwrap();
     let written_at = age();
     wait_until("the line to be tried", || age() > written_at + 1.0);
