@@ -33,6 +33,18 @@ fn send_from_lua(nginx: &Nginx, from: usize, to: usize) {
     assert_eq!(nginx.get(&format!("/send?from={from}&to={to}")), 204);
 }
 
+/// The worker has delivered 100 records. It must still have its connection to the broker, and then
+/// its buffer.
+fn assert_worker_is_unharmed(nginx: &mut Nginx, door: &mut Door) {
+    send_from_lua(nginx, 100, 200);
+    nginx.wait_for_counts(&[("offered", 200), ("delivered", 200), ("retries", 0)]);
+    door.shut();
+    send_from_lua(nginx, 200, 300);
+    nginx.wait_for_counts(&[("buffered", 100)]);
+    nginx.kill_worker(nginx.workers()[0]);
+    assert_exactly_once(&door.drain(nginx), 300);
+}
+
 #[test]
 fn a_child_that_lua_forks_touches_nothing_of_the_workers() {
     require_kafka!();
@@ -61,14 +73,7 @@ fn a_child_that_lua_forks_touches_nothing_of_the_workers() {
         send_from_lua(&nginx, 0, 100);
         nginx.wait_for_counts(&[("delivered", 100)]);
         assert_eq!(nginx.get(target), 204);
-        // The worker still has its connection to the broker, and then its buffer.
-        send_from_lua(&nginx, 100, 200);
-        nginx.wait_for_counts(&[("offered", 200), ("delivered", 200), ("retries", 0)]);
-        door.shut();
-        send_from_lua(&nginx, 200, 300);
-        nginx.wait_for_counts(&[("buffered", 100)]);
-        nginx.kill_worker(nginx.workers()[0]);
-        assert_exactly_once(&door.drain(&nginx), 300);
+        assert_worker_is_unharmed(&mut nginx, &mut door);
     }
 }
 
@@ -113,6 +118,62 @@ fn a_helper_process_that_exits_normally_leaves_its_records_to_a_worker() {
     nginx.wait_for_log("adopting 100 records");
     nginx.wait_for_counts(&[("spooled", 100), ("dropped", 0)]);
     assert_exactly_once(&door.drain(&nginx), 100);
+}
+
+/// Only the first agent sends, and not the one that follows a reload.
+const SEND_FROM_AGENT: &str = r#"
+    init_by_lua_block { assert(require("ngx.process").enable_privileged_agent()) }
+    init_worker_by_lua_block {
+        if require("ngx.process").type() == "privileged agent" and not io.open("@FOLDER@/sent") then
+            local cluster = assert(require("resty.kafka").cluster())
+            for number = 0, 99 do assert(cluster:send("@TOPIC@", tostring(number))) end
+        end
+    }"#;
+
+#[test]
+#[ignore = "needs OpenResty"]
+fn openrestys_privileged_agent_delivers_or_leaves_its_records_to_a_worker() {
+    require_kafka!();
+    for is_kafka_up in [true, false] {
+        let mut door = Door::new(1);
+        if is_kafka_up {
+            door.open();
+        }
+        let agent = SEND_FROM_AGENT.replace("@TOPIC@", &door.topic);
+        let mut nginx =
+            with_lua(&door, "spool spool after=100ms; drain_timeout 100ms;", &agent, "");
+        nginx.wait_for_log("its records are not spooled");
+        nginx.wait_for_counts(&[(if is_kafka_up { "delivered" } else { "buffered" }, 100)]);
+        nginx.folder().write("sent", "");
+        nginx.reload();
+        if !is_kafka_up {
+            nginx.wait_for_counts(&[("spooled", 100), ("dropped", 0)]);
+            door.drain(&nginx);
+        }
+        assert_exactly_once(&door.kafka.read(&door.topic), 100);
+    }
+}
+
+#[test]
+#[ignore = "needs OpenResty"]
+fn a_program_from_openrestys_pipe_leaves_the_workers_connection_and_buffer_alone() {
+    require_kafka!();
+    let spawns = r#"
+        location /spawn {
+            content_by_lua_block {
+                local has_run = assert(require("ngx.pipe").spawn({ ngx.var.arg_program })):wait()
+                ngx.exit(has_run and 204 or 404)
+            }
+        }"#;
+    for (program, status) in [("/bin/true", 204), ("/missing", 404)] {
+        let mut door = Door::new(1);
+        door.open();
+        let mut nginx = with_lua(&door, "", "", spawns);
+        send_from_lua(&nginx, 0, 100);
+        nginx.wait_for_counts(&[("delivered", 100)]);
+        assert_eq!(nginx.get(&format!("/spawn?program={program}")), status);
+        assert_worker_is_unharmed(&mut nginx, &mut door);
+    }
 }
 
 #[test]
