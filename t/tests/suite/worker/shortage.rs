@@ -200,9 +200,12 @@ fn clients_get_none_of_the_connections_that_an_outage_closes() {
         let broker = FakeBroker::start();
         let port = free_port();
         let proxy = Proxy::start(port, broker.server.port);
-        let mut nginx = shortage.limit(forty_clusters(port), 256).start();
+        let mut nginx = shortage.limit(forty_clusters(port), 256).with_status().start();
         nginx.get("/");
-        wait_until("delivery", || broker.received().records == 40);
+        // A batch whose answer the outage cut off would go again, and this broker counts repeats.
+        wait_until("every acknowledgement", || {
+            (0..40).all(|number| nginx.status(&format!("c{number}")).get("delivered") == 1)
+        });
         drop(proxy);
         nginx.get("/");
         wait_until("every cluster to notice", || {
