@@ -62,7 +62,7 @@ impl<'a> Queue<'a> {
     /// on its build.
     const MAX_LINE: usize = (1 << LENGTH_BITS) - 1;
 
-    /// `words` are zeros, in at least three whole blocks. `release` is given each block that has been
+    /// `words` are zeros, in at least four whole blocks. `release` is given each block that has been
     /// read, and may turn it into zeros again.
     pub fn new(words: &'a [AtomicU64], secret: u64, release: fn(&[AtomicU64])) -> Self {
         let (control, entries) = words.split_at(BLOCK as usize);
@@ -302,7 +302,9 @@ mod tests {
     fn a_line_is_whole_up_to_the_limit_and_cut_beyond_it() {
         let words = memory();
         let queue = queue(&words);
-        for (len, kept) in [(2048, 2048), (4096, 4096), (65_535, 65_535), (70_000, 65_535)] {
+        let cases = [(2048, 2048), (4096, 4096), (65_535, 65_535), (70_000, 65_535)];
+        // The rounds take long entries across the queue's end.
+        for (len, kept) in cases.repeat(5) {
             let line: Vec<_> = (0..len).map(|at| (at % 251) as u8).collect();
             queue.push(7, &line);
             let lines = read_all(&mut Reader::new(queue), 0);

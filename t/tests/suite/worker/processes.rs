@@ -150,6 +150,7 @@ fn openrestys_privileged_agent_delivers_or_leaves_its_records_to_a_worker() {
             nginx.wait_for_counts(&[("spooled", 100), ("dropped", 0)]);
             door.drain(&nginx);
         }
+        nginx.stop();
         assert_exactly_once(&door.kafka.read(&door.topic), 100);
     }
 }
